@@ -1,0 +1,117 @@
+"""What a guard is told about a message, and what it answers."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from loopguard._errors import InputError
+from loopguard._time import LATEST
+
+MAX_ID_LENGTH = 1024
+
+Reason = Literal[
+    "within_budget",
+    "duplicate",
+    "person",
+    "own_message",
+    "disabled",
+    "exempt",
+    "not_a_message",
+    "budget_exceeded",
+    "cooldown",
+    "held",
+    "runaway_turns",
+    "runaway_repeats",
+    "runaway_crowd",
+    "runaway_flood",
+    "runaway_redelivery",
+]
+
+
+def as_id(value: object, name: str) -> str:
+    """An id as text. Integers mean their decimal text; anything else is refused."""
+    if isinstance(value, str):
+        if 0 < len(value) <= MAX_ID_LENGTH:
+            if value.isascii() or not any("\ud800" <= char <= "\udfff" for char in value):
+                return value
+            raise InputError(f"{name} is not valid Unicode (files must be UTF-8)")
+    elif isinstance(value, int) and not isinstance(value, bool) and value.bit_length() <= MAX_ID_LENGTH:
+        return str(int(value))
+    raise InputError(f"{name} must be an integer or text of 1 to {MAX_ID_LENGTH} characters")
+
+
+def as_time(value: object, name: str) -> int:
+    if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value <= LATEST:
+        return int(value)
+    raise InputError(f"{name} must be a time from 1970 to the year 9999, as a number")
+
+
+def printable(text: str) -> str:
+    """Other people's text with control characters spelt out, so that it cannot drive a terminal or a log."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class PairFacts:
+    """One message. `text` is never stored or logged.
+
+    `bots_named` says that the caller has a list of bots for a channel with no bot flag. It only
+    silences the warning that no Matrix bot is known.
+    """
+
+    channel: str
+    conversation_id: str
+    sender_id: str
+    receiver_id: str
+    account_id: str
+    sender_is_bot: bool
+    event_id: str | None
+    timestamp_ms: int | None
+    text: str | None = field(repr=False)
+    bots_named: bool = field(repr=False, compare=False)
+
+    def __init__(
+        self,
+        *,
+        channel: str,
+        conversation_id: str | int,
+        sender_id: str | int,
+        receiver_id: str | int,
+        account_id: str | int = "default",
+        sender_is_bot: bool = True,
+        event_id: str | int | None = None,
+        timestamp_ms: float | None = None,
+        text: str | None = None,
+        bots_named: bool = False,
+    ) -> None:
+        if not isinstance(sender_is_bot, bool):
+            raise InputError("sender_is_bot must be true or false")
+        if text is not None and not isinstance(text, str):
+            raise InputError("text must be a string")
+        put = object.__setattr__
+        put(self, "channel", as_id(channel, "channel"))
+        put(self, "conversation_id", as_id(conversation_id, "conversation_id"))
+        put(self, "sender_id", as_id(sender_id, "sender_id"))
+        put(self, "receiver_id", as_id(receiver_id, "receiver_id"))
+        put(self, "account_id", as_id(account_id, "account_id"))
+        put(self, "sender_is_bot", sender_is_bot)
+        put(self, "event_id", None if event_id is None else as_id(event_id, "event_id"))
+        put(self, "timestamp_ms", None if timestamp_ms is None else as_time(timestamp_ms, "timestamp_ms"))
+        put(self, "text", text)
+        put(self, "bots_named", bots_named)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A verdict. Answer the message only if `should_reply`."""
+
+    should_reply: bool
+    suppressed: bool
+    reason: Reason
+    remaining: int | None = None
+    """Budget left after this event; None where no budget applies."""
+    cooldown_until_ms: int | None = None
+    """When the suppression ends; None if there is none, or for a hold with no end."""
+    tripped: bool = False
+    """True only for the event that began a suppression."""
