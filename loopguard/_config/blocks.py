@@ -1,0 +1,116 @@
+"""One `botLoopProtection` block: its keys, and their validation."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, get_args
+
+from loopguard._config.files import Node
+from loopguard._errors import ConfigError
+from loopguard._facts import as_id, printable
+from loopguard._settings import Mode
+
+BLOCK = "botLoopProtection"
+OPENCLAW_KEYS = ("enabled", "maxEventsPerWindow", "windowSeconds", "cooldownSeconds")
+MAX_WHOLE = 2**53 - 1
+
+KeyPath = tuple[str, ...]
+
+
+class Value(NamedTuple):
+    """A setting, and where it was written. Both places are None for a built-in default."""
+
+    value: Any
+    key: str | None = None
+    file: str | None = None
+
+
+Block = dict[str, Value]  # by key, with `runaway.mode` and its like spelt flat
+
+
+def _flag(value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    raise ValueError("true or false")
+
+
+def _whole(value: object) -> int:
+    number = value if isinstance(value, (int, float)) and not isinstance(value, bool) else 0
+    if 1 <= number <= MAX_WHOLE and number == int(number):
+        return int(number)
+    raise ValueError("a whole number from 1 to 2^53-1, without quotes")
+
+
+def _ids(value: object) -> frozenset[str]:
+    try:
+        if isinstance(value, (list, set, frozenset)):
+            return frozenset(as_id(each, "id") for each in value)
+    except ValueError:
+        pass
+    raise ValueError("a list of sender ids, none of them empty")
+
+
+def _mode(value: object) -> object:
+    if value in get_args(Mode):
+        return value
+    raise ValueError('"off", "watch" or "enforce"')
+
+
+KEYS: dict[str, tuple[str, Callable[[object], object]]] = {  # key: (field of Settings, reader)
+    "enabled": ("enabled", _flag),
+    "maxEventsPerWindow": ("max_events_per_window", _whole),
+    "windowSeconds": ("window_seconds", _whole),
+    "cooldownSeconds": ("cooldown_seconds", _whole),
+    "botIds": ("bot_ids", _ids),
+    "exemptIds": ("exempt_ids", _ids),
+    "runaway.mode": ("runaway_mode", _mode),
+    "runaway.maxTurns": ("max_turns", _whole),
+    "runaway.maxRepetitiveTurns": ("max_repetitive_turns", _whole),
+    "runaway.quietSeconds": ("quiet_seconds", _whole),
+    "runaway.stopSeconds": ("stop_seconds", _whole),
+}
+
+
+def read_block(parent: Node, path: KeyPath, prefix: str = "") -> Block:
+    """Validate the object at `path`, whose last key is in `parent`. Errors never quote a value."""
+    node = parent[path[-1]]
+    if not isinstance(node, Node):
+        raise _invalid(parent, path, "must be an object")
+    block: Block = {}
+    for key, value in node.items():
+        here, name = (*path, key), prefix + key
+        if name == "runaway":
+            block |= read_block(node, here, "runaway.")
+        elif name in KEYS and "." not in key:
+            try:
+                block[name] = Value(KEYS[name][1](value), spell(here), node.file_of(key))
+            except ValueError as wanted:
+                raise _invalid(node, here, f"must be {wanted}") from None
+        else:
+            known = dict.fromkeys(
+                each.removeprefix(prefix).partition(".")[0] for each in KEYS if each.startswith(prefix)
+            )
+            guess = nearest(key, known, 0.5)
+            hint = f"Did you mean {guess}?" if guess else f"The keys are {', '.join(known)}."
+            raise _invalid(node, here, f"is not a setting. {hint}")
+    return block
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float) -> str | None:
+    from difflib import get_close_matches
+
+    by_lower = {each.lower(): each for each in known}
+    return next((by_lower[each] for each in get_close_matches(word[:80].lower(), by_lower, 1, cutoff)), None)
+
+
+def spell(path: KeyPath) -> str:
+    """A key's path as `openclaw config` takes it."""
+    parts = (
+        f".{key}" if re.fullmatch(r"[\w-]+", key) else f"[{json.dumps(key, ensure_ascii=False)}]"
+        for key in path
+    )
+    return printable("".join(parts).removeprefix("."))
+
+
+def _invalid(parent: Node, path: KeyPath, problem: str) -> ConfigError:
+    return ConfigError(f"{printable(parent.file_of(path[-1]))}: {spell(path)} {problem}")

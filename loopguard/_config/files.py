@@ -1,0 +1,148 @@
+"""Reading JSON5 and its `$include`s. The files hold tokens, so no error quotes any of their content."""
+
+import os
+import re
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyjson5
+
+from loopguard._config import paths
+from loopguard._errors import ConfigError
+from loopguard._facts import printable
+
+MAX_BYTES = 4 * 2**20  # all files together, counted each time they are included
+MAX_INCLUDED_BYTES = 2 * 2**20
+MAX_INCLUDES = 2000
+MAX_INCLUDE_DEPTH = 10
+MAX_DEPTH = 100
+_NEVER_MERGED = ("__proto__", "prototype", "constructor")
+
+
+class Node(dict[str, Any]):
+    """A config object that knows which file each of its keys came from."""
+
+    __slots__ = ("borrowed", "file")
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.borrowed: dict[str, str] | None = None
+
+    def file_of(self, key: str) -> str:
+        return self.borrowed.get(key, self.file) if self.borrowed else self.file
+
+
+class Loader:
+    """Loads one config. `files` lists the files that it tried to read, the root first."""
+
+    def __init__(self) -> None:
+        self.files: list[Path] = []
+        self._bytes = 0
+
+    def load(self, source: str | os.PathLike[str] | Mapping[str, Any]) -> Node:
+        if isinstance(source, Mapping):
+            name, document = "config", self._resolve(source, (), 0)
+        else:
+            path = Path(os.path.abspath(os.path.expanduser(source)))
+            name, document = str(path), self._resolve(self._parse(path), (path,), 0)
+        if not isinstance(document, Node):
+            raise _error(name, "the config must be an object")
+        return document
+
+    def _parse(self, path: Path) -> Any:
+        self.files.append(path)
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise _error(path, f"cannot be read: {error.strerror}") from None
+        self._bytes += len(data)
+        if self._bytes > MAX_BYTES or len(self.files) > MAX_INCLUDES:
+            raise _error(path, f"the config is over the limit of 4 MiB or {MAX_INCLUDES} files, in all")
+        text = data.decode("utf-8-sig", "replace")
+        try:
+            return pyjson5.decode(text, maxdepth=MAX_DEPTH)
+        except pyjson5.Json5NestingTooDeep:
+            problem = f"nested more than {MAX_DEPTH} deep"
+        except pyjson5.Json5DecoderException as error:
+            near = re.search(r"near (\d+)", error.message or "")
+            line = len((text[: int(near[1])] if near else text).splitlines()) or 1
+            unclosed = isinstance(error, pyjson5.Json5EOF)
+            problem = f"line {line}: not valid JSON5 in UTF-8" + " (empty, or left unclosed)" * unclosed
+        # Raised out here, so that the parser's exception, with the half-read document, is not attached.
+        raise _error(path, problem)
+
+    def _resolve(self, value: Any, chain: tuple[Path, ...], depth: int) -> Any:
+        if not isinstance(value, (Mapping, list, tuple)):
+            return value
+        name = str(chain[-1]) if chain else "config"
+        if depth >= MAX_DEPTH:
+            raise _error(name, f"nested more than {MAX_DEPTH} deep")
+        if not isinstance(value, Mapping):
+            return [self._resolve(item, chain, depth + 1) for item in value]
+        node = Node(name)
+        for key, item in value.items():
+            if key != "$include":
+                node[str(key)] = self._resolve(item, chain, depth + 1)
+        if "$include" not in value:
+            return node
+
+        wanted = value["$include"]
+        if not chain:
+            raise _error(name, "$include works only in a file, not in a mapping")
+        if isinstance(wanted, str):
+            included = self._include(wanted, chain, depth)
+        elif isinstance(wanted, list) and all(isinstance(each, str) for each in wanted):
+            included = Node(name)
+            for each in wanted:
+                included = _merge(included, self._include(each, chain, depth))
+        else:
+            raise _error(name, "$include must be a path or a list of paths")
+        if node and not isinstance(included, Node):
+            raise _error(name, "an $include with keys beside it must name a file that holds an object")
+        return _merge(included, node) if node else included
+
+    def _include(self, written: str, chain: tuple[Path, ...], depth: int) -> Any:
+        if len(written) >= 4096 or "\0" in written:
+            raise _error(chain[-1], "an $include path is too long, or has a NUL in it")
+        path = Path(os.path.normpath(chain[-1].parent / written))
+        roots = [chain[0].parent, *paths.include_roots()]
+        real = Path(os.path.realpath(path))
+        problem = None
+        if not (
+            any(path.is_relative_to(os.path.normpath(root)) for root in roots)
+            and any(real.is_relative_to(os.path.realpath(root)) for root in roots)
+        ):
+            problem = "is outside the config's folder and OPENCLAW_INCLUDE_ROOTS"
+        elif path in chain:
+            problem = "includes itself"
+        elif len(chain) > MAX_INCLUDE_DEPTH:
+            problem = f"is more than {MAX_INCLUDE_DEPTH} includes deep"
+        elif os.path.exists(path):
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+                problem = "must be a regular file with no other hard link"
+            elif status.st_size > MAX_INCLUDED_BYTES:
+                problem = "is over the limit of 2 MiB"
+        if problem:
+            raise _error(chain[-1], f"the $include {path} {problem}")
+        return self._resolve(self._parse(path), (*chain, path), depth)
+
+
+def _merge(base: Any, over: Any) -> Any:
+    if isinstance(base, list) and isinstance(over, list):
+        return base + over
+    if not (isinstance(base, Node) and isinstance(over, Node)):
+        return over
+    borrowed = base.borrowed = base.borrowed or {}
+    for key, value in over.items():
+        if key not in _NEVER_MERGED:
+            base[key] = _merge(base.get(key), value)
+            borrowed[key] = over.file_of(key)
+    return base
+
+
+def _error(file: object, problem: str) -> ConfigError:
+    return ConfigError(printable(f"{file}: {problem}"))

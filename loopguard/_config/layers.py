@@ -1,0 +1,119 @@
+"""Layering the config's two trees into the settings for a conversation."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from loopguard._config.blocks import KEYS, Block, Value
+from loopguard._config.channels import ANY_OTHER, CHANNELS, account_id
+from loopguard._config.files import Loader
+from loopguard._config.matching import Match
+from loopguard._config.tree import OVERLAY, Tree, TreeReader, as_mapping, dig, place
+from loopguard._facts import PairFacts, printable
+from loopguard._settings import Settings
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+log = logging.getLogger("loopguard")
+
+_BUILT_IN = {key: Value(getattr(Settings(), name)) for key, (name, _) in KEYS.items()}
+BACKSTOP = (*OVERLAY[:-1], "backstop")  # what `openclaw install` notes about its own changes
+
+
+class Config:
+    """A validated config: the path of a JSON5 file, a mapping, or nothing for the built-in settings.
+
+    Only loopguard's own keys are kept. `warnings` names the blocks that cannot be applied; each is also
+    logged, once. `files` lists the files read.
+    """
+
+    def __init__(self, source: ConfigSource = None) -> None:
+        loader = Loader()
+        document = loader.load({} if source is None else source)
+        self.files = tuple(dict.fromkeys(loader.files))
+        warnings: list[str] = []
+        self.native = TreeReader(document, ("channels",), warnings).tree
+        self.overlay = TreeReader(document, OVERLAY, warnings).tree
+        self.backstop: object = dig(document, BACKSTOP)
+        self.warnings = tuple(warnings)
+        for warning in warnings:
+            log.warning("%s", warning)
+        self._checked: set[str] = set()
+        trees = (self.native, self.overlay)
+        self._account = lru_cache(maxsize=256)(lambda channel, account: _Account(trees, channel, account))
+
+    def settings(self, channel: str, account: str = "default", conversation: str | None = None) -> Settings:
+        found = self._account(channel, account)
+        if not found.rooms or conversation is None:
+            return found.anywhere
+        return found.settings(conversation)
+
+    def explain(
+        self, channel: str, account: str = "default", conversation: str | int | None = None
+    ) -> dict[str, Value]:
+        """Each effective value, with the key and the file that it came from."""
+        return self._account(channel, account).values(None if conversation is None else str(conversation))
+
+    def warn_if_blind(self, facts: PairFacts, settings: Settings) -> None:
+        """Warn, once for each Matrix account, if nothing says who its bots are."""
+        if (
+            facts.channel != "matrix"
+            or facts.account_id in self._checked
+            or facts.sender_id == facts.receiver_id
+        ):
+            return
+        self._checked.add(facts.account_id)
+        if not (facts.sender_is_bot or facts.bots_named or settings.bot_ids - {facts.receiver_id}):
+            log.warning(
+                "Matrix has no bot flag and no bot is known for account %s, so every sender counts as a "
+                "person. Name the bots in botIds, or with --bot-id or the adapter's bot_ids.",
+                printable(facts.account_id),
+            )
+
+    def scopes(self, channel: str) -> Iterator[tuple[str, str | None]]:
+        """An account and a conversation for each case that this config tells apart on a channel."""
+        levels = [tree[channel] for tree in (self.native, self.overlay) if channel in tree]
+        for account in dict.fromkeys([key for each in levels for key in each.accounts] or ["default"]):
+            for room in (None, *self._account(channel, account).rooms):
+                yield account, room
+
+    def own_keys(self) -> dict[str, Any]:
+        """A mapping that gives the same settings, and holds nothing else from the file."""
+        document = {"channels": as_mapping(self.native)}
+        place(document, OVERLAY).update(as_mapping(self.overlay))
+        return document
+
+
+class _Account:
+    def __init__(self, trees: tuple[Tree, Tree], channel: str, account: str) -> None:
+        self._row = CHANNELS.get(channel, ANY_OTHER)
+        self._matches = [Match(tree, channel, self._row, account_id(account)) for tree in trees]
+        self._base: Block = dict(_BUILT_IN)
+        for level in zip(*(match.levels for match in self._matches), strict=True):
+            for block in level:
+                self._base |= block
+        # Matrix has no bot flag: the gateway's own accounts are its bots.
+        levels = [level for tree in trees if channel in tree for level in tree[channel].walk()]
+        self._own_bots = {
+            user for level in levels if (user := level.matrix.get("userId")) and "${" not in user
+        }
+        self.rooms: dict[str, Settings | None] = {room: None for each in self._matches for room in each.rooms}
+        self.anywhere = self._settings(None)
+
+    def values(self, conversation: str | None) -> Block:
+        room = None if conversation is None else self._row.room_id(conversation)
+        native, overlay = (match.room(room) for match in self._matches)
+        return self._base | native | overlay
+
+    def settings(self, conversation: str) -> Settings:
+        room = self._row.room_id(conversation)
+        found = self.rooms.get(room, self.anywhere)
+        if found is None:
+            found = self.rooms[room] = self._settings(room)
+        return found
+
+    def _settings(self, room: str | None) -> Settings:
+        settings = Settings(**{KEYS[key][0]: each.value for key, each in self.values(room).items()})
+        return replace(settings, bot_ids=settings.bot_ids | self._own_bots)

@@ -1,0 +1,55 @@
+"""Where OpenClaw keeps its files, found as OpenClaw finds them."""
+
+import os
+from pathlib import Path
+
+_FOLDERS = (".openclaw", ".clawdbot")
+_NAMES = ("openclaw.json", "clawdbot.json")
+
+
+def expand(text: str) -> Path:
+    if text == "~" or text.startswith("~/"):
+        return _home() / text[2:]
+    return Path(text).absolute()
+
+
+def state_dir() -> Path:
+    if chosen := _variable("OPENCLAW_STATE_DIR"):
+        return expand(chosen)
+    return _first_that_exists([_home() / folder for folder in _FOLDERS])
+
+
+def config_file() -> Path:
+    """OpenClaw's config file, which may not exist."""
+    if chosen := _variable("OPENCLAW_CONFIG_PATH"):
+        return expand(chosen)
+    folders = [state_dir()] if _variable("OPENCLAW_STATE_DIR") else [_home() / each for each in _FOLDERS]
+    return _first_that_exists([folder / name for folder in folders for name in _NAMES])
+
+
+def database_file() -> Path:
+    if chosen := _variable("LOOPGUARD_DB"):
+        return expand(chosen)
+    return state_dir() / "loopguard" / "loopguard.db"
+
+
+def include_roots() -> list[Path]:
+    roots = (root.strip() for root in _variable("OPENCLAW_INCLUDE_ROOTS").split(os.pathsep))
+    return [expand(root) for root in roots if root]
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _home() -> Path:
+    for name in ("OPENCLAW_HOME", "HOME", "USERPROFILE"):
+        if (value := _variable(name)) not in ("", "undefined", "null"):
+            return Path(os.path.expanduser(value)).absolute()
+    import pwd
+
+    return Path(pwd.getpwuid(os.getuid()).pw_dir)
+
+
+def _first_that_exists(paths: list[Path]) -> Path:
+    return next((path for path in paths if os.path.exists(path)), paths[0])
