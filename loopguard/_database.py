@@ -1,0 +1,113 @@
+"""The operator's side of a guard: looking into its database, and steering it."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Self, Unpack
+
+from loopguard._errors import InputError, StoreError
+from loopguard._reports import Filters, HistoryEntry, Hold, PairStatus, Pruned, Released, Scope
+from loopguard._runaway import start_afresh
+from loopguard._store import controls, housekeeping, queries
+from loopguard._store.backup import backup
+from loopguard._store.reader import beside, read
+from loopguard._store.tables import REVISION
+from loopguard._store.writer import Writer
+from loopguard._time import LATEST, now_ms
+
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+class Database:
+    """A guard's file, which may be in use by any number of processes. Changes reach them at once.
+
+    Building one touches nothing. The reports never write, create or migrate. `timeout` is how many
+    seconds to wait for a file that another program has locked.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, timeout: float = 5) -> None:
+        if os.fspath(path) in ("", ":memory:") or os.path.isdir(path):
+            raise InputError(f"The database path must name a file, not {os.fspath(path)!r}.")
+        self.path = Path(os.path.realpath(os.path.expanduser(path)))
+        self._timeout = timeout
+        self._writer = Writer(self.path, timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def upgrade(self) -> tuple[str | None, str]:
+        """Create the file or migrate it. Returns its schema revision before (None if new) and after."""
+        self._writer.create()
+        return self._writer.found_revision, REVISION
+
+    def inspect(self, **filters: Unpack[Filters]) -> list[PairStatus]:
+        """The known pairs as of now, suppressed ones first."""
+        scope = Scope.of(filters)
+        return read(self.path, self._timeout, lambda db: queries.pairs(db, scope, now_ms()))
+
+    def holds(self, **filters: Unpack[Filters]) -> list[Hold]:
+        """The holds in force."""
+        scope = Scope.of(filters)
+        return read(self.path, self._timeout, lambda db: list(queries.holds(db, scope, now_ms()).values()))
+
+    def history(self, since: timedelta | None = None, **filters: Unpack[Filters]) -> list[HistoryEntry]:
+        """Trips, stops, holds and releases, newest first; with `since`, those active that recently."""
+        scope = Scope.of(filters)
+        start = 0 if since is None else now_ms() - since // _MILLISECOND
+        return read(self.path, self._timeout, lambda db: queries.history(db, scope, start))
+
+    def hold(
+        self, duration: timedelta | None = None, *, all: bool = False, **filters: Unpack[Filters]
+    ) -> Hold:
+        """Suppress the selected bot traffic, bots not seen before included, for a time or until released."""
+        scope = _selection(filters, all)
+        if duration is not None and not 0 < duration // _MILLISECOND <= LATEST:
+            raise InputError("A hold's duration must be above zero, and under 8,000 years.")
+        now = now_ms()
+        until = None if duration is None else now + duration // _MILLISECOND
+        return self._writer.run(lambda ledger: controls.hold(ledger, scope, until, now))
+
+    def release(self, *, all: bool = False, **filters: Unpack[Filters]) -> Released:
+        """Lift the cooldowns, stops and holds inside the selection, and refill its budgets."""
+        scope = _selection(filters, all)
+        return self._writer.run(
+            lambda ledger: controls.release(
+                ledger, scope, now_ms(), lambda room: start_afresh(room, scope.bot)
+            )
+        )
+
+    def backup(self, destination: str | os.PathLike[str]) -> None:
+        """Write a consistent copy that only its owner can read. Never overwrites."""
+        backup(self.path, Path(destination).expanduser(), self._timeout)
+
+    def prune(self) -> Pruned:
+        """Delete all dead state now, trusting the clock, and shrink the file."""
+        before, rows = self._size(), 0
+        cursors: dict[str, list[int]] = {}
+        while not cursors or any(cursors.values()):
+            rows += self._writer.run(lambda ledger: housekeeping.prune_some(ledger, now_ms(), cursors))
+        self._writer.run(housekeeping.give_space_back, end="")
+        return Pruned(rows, before, self._size())
+
+    def verify(self) -> list[str]:
+        """What is wrong with the file; nothing if it is sound."""
+        try:
+            return read(self.path, self._timeout, queries.problems)
+        except StoreError as error:
+            return [str(error)]
+
+    def _size(self) -> int:
+        return sum(each.stat().st_size for each in (self.path, beside(self.path, "-wal")) if each.exists())
+
+
+def _selection(filters: Filters, everything: bool) -> Scope:
+    scope = Scope.of(filters)
+    if (scope == Scope()) != everything:
+        raise InputError("Select by channel, account, conversation or bot, or else ask for all.")
+    return scope

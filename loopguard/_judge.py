@@ -1,0 +1,165 @@
+"""The order of the rules, applied to one message inside the caller's transaction."""
+
+from functools import lru_cache
+
+from loopguard import _budget as budget
+from loopguard import _runaway as runaway
+from loopguard._facts import Decision, PairFacts, Reason
+from loopguard._reports import HistoryEntry, Kind
+from loopguard._settings import Settings
+from loopguard._state import Conversation, Speaker, Stop
+from loopguard._store.ledger import Ledger, Record
+from loopguard._time import DAY, SECOND
+
+PERSON = Decision(True, False, "person")
+OWN_MESSAGE = Decision(False, False, "own_message")
+_DISABLED = Decision(True, False, "disabled")
+_EXEMPT = Decision(True, False, "exempt")
+
+
+def unjudged(facts: PairFacts, settings: Settings) -> Decision | None:
+    """The verdict on our own or a person's message, which no state can change. None for a bot's."""
+    if facts.sender_id == facts.receiver_id:
+        return OWN_MESSAGE
+    return None if facts.sender_is_bot or facts.sender_id in settings.bot_ids else PERSON
+
+
+def wants_evidence(settings: Settings) -> bool:
+    return settings.enabled and settings.runaway_mode != "off"
+
+
+def judge(
+    ledger: Ledger, facts: PairFacts, settings: Settings, now: int, begun: list[HistoryEntry]
+) -> tuple[Decision, Stop | None]:
+    """Judge a bot's message. Returns the verdict and any stop it fell under; adds new history to `begun`."""
+    t = now if facts.timestamp_ms is None else facts.timestamp_ms
+    watching = wants_evidence(settings)
+    record = ledger.load(facts, now, watching)
+    if record.hold:
+        return Decision(False, True, "held", 0, ledger.count_held(record.hold)), None
+    if not settings.enabled:
+        return _DISABLED, None
+
+    pair, room = record.pair, record.conversation
+    keep = (settings.window_seconds, settings.cooldown_seconds)
+    speaker = stop = None
+    if room is not None:
+        speaker = runaway.speaker_for(room, facts.sender_id, facts.receiver_id, t, settings)
+    if facts.sender_id in settings.exempt_ids:
+        if room is not None and speaker is not None:
+            # Followed only so that our replies to it are not taken for replies to another bot.
+            speaker.answered_ms = None
+            runaway.observe(room, speaker, t, 0, settings)
+            ledger.save_conversation(record.conversation_id, room, now)
+        return _EXEMPT, None
+
+    if facts.timestamp_ms is None:
+        budget.follow_clock(pair, now)
+        if pair.stop:
+            pair.stop.until_ms = min(pair.stop.until_ms, now + pair.stop.wait_ms)
+    if room is not None and speaker is not None:
+        stop = _screen(ledger, record, room, speaker, facts, t, settings, now)
+    else:
+        pair.stop = pair.redelivery = None
+
+    if stop is not None:
+        first = not stop.entry
+        if first:
+            kind: Kind = "stop" if stop.enforced else "would_stop"
+            begun.append(_entry(kind, stop.reason, record, stop.since_ms, stop.until_ms, settings))
+            stop.entry = ledger.add_history(begun[-1], now)
+        else:
+            ledger.count_suppressed(stop.entry, stop.until_ms, now)
+    if stop is not None and stop.enforced:
+        decision = Decision(False, True, stop.reason, 0, stop.until_ms, first)
+    else:
+        shelved = ledger.shelved(record, t - settings.window_seconds * SECOND, t, facts.event_id)
+        reason, remaining, cooldown = budget.spend(pair, shelved, t, facts.event_id, settings, now)
+        if cooldown is None:
+            decision = _admitted(reason, remaining)
+        else:
+            decision = Decision(False, True, reason, 0, cooldown.until_ms, not cooldown.entry)
+            if cooldown.entry:
+                ledger.count_suppressed(cooldown.entry, cooldown.until_ms, now)
+            else:
+                begun.append(_entry("trip", reason, record, t, cooldown.until_ms, settings))
+                cooldown.entry = ledger.add_history(begun[-1], now)
+                if speaker is not None:
+                    runaway.note_trip(speaker, cooldown.until_ms)
+
+    needed = max(max(keep) * SECOND, stop.wait_ms if stop else 0)
+    ledger.save_pair(record, now, now + needed + DAY)
+    if room is not None:
+        ledger.save_conversation(record.conversation_id, room, now, needed)
+    return decision, stop
+
+
+def witness(ledger: Ledger, facts: PairFacts, settings: Settings, now: int) -> None:
+    """Take in our own or a person's message as evidence for the runaway rules."""
+    t = now if facts.timestamp_ms is None else facts.timestamp_ms
+    record = ledger.load(facts, now, True)
+    room = record.conversation
+    assert room is not None
+    # A redelivered message is no news: a crash loop replays people's messages too.
+    if facts.event_id is not None and ledger.count_delivery(record, facts, 0, now) > 1:
+        return
+    if facts.sender_id == facts.receiver_id:
+        runaway.note_reply(room, facts.receiver_id, t, settings)
+    else:
+        runaway.start_afresh(room)
+        if room.has_stops:
+            room.has_stops = False
+            for stopped in ledger.stopped_pairs(record):
+                for stop in (stopped.pair.stop, stopped.pair.redelivery):
+                    if stop and not stop.over:
+                        # Someone who spoke well before the stop, in a backlog, has not seen it.
+                        old = t < stop.since_ms - settings.quiet_seconds * SECOND
+                        if old and facts.timestamp_ms is not None and stop is stopped.pair.stop:
+                            room.has_stops = True
+                        else:
+                            stop.over = True
+                            stop.until_ms = min(stop.until_ms, max(t, stop.since_ms))
+                            ledger.end_history(stop.entry, stop.until_ms)
+                ledger.save_pair(stopped, now, now + DAY)
+    ledger.save_conversation(record.conversation_id, room, now)
+
+
+def _screen(
+    ledger: Ledger,
+    record: Record,
+    room: Conversation,
+    speaker: Speaker,
+    facts: PairFacts,
+    t: int,
+    settings: Settings,
+    now: int,
+) -> Stop | None:
+    deliveries = 1 if facts.event_id is None else ledger.count_delivery(record, facts, room.epoch, now)
+    if deliveries > runaway.MAX_DELIVERIES:
+        return runaway.note_redelivery(room, record.pair, now, settings)
+    stop = record.pair.stop
+    if deliveries > 1 and not (stop and not stop.over and t < stop.until_ms):
+        return None  # a retry is not another turn
+    return runaway.screen(room, record.pair, speaker, t, ledger.fingerprints.of_text(facts.text), settings)
+
+
+@lru_cache(maxsize=4096)
+def _admitted(reason: Reason, remaining: int) -> Decision:
+    return Decision(True, False, reason, remaining)
+
+
+def _entry(kind: Kind, reason: Reason, record: Record, t: int, until: int, given: Settings) -> HistoryEntry:
+    if kind == "trip":
+        settings = {
+            "maxEventsPerWindow": given.max_events_per_window,
+            "windowSeconds": given.window_seconds,
+            "cooldownSeconds": given.cooldown_seconds,
+        }
+    else:
+        settings = {
+            "maxTurns": given.max_turns,
+            "maxRepetitiveTurns": given.max_repetitive_turns,
+            "quietSeconds": given.quiet_seconds,
+            "stopSeconds": given.stop_seconds,
+        }
+    return HistoryEntry(kind, t, *record.key[:3], record.key[3:], reason, until, settings, suppressed=1)

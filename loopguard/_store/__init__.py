@@ -1,0 +1,1 @@
+"""The SQLite database. Nothing outside this package knows SQL."""
