@@ -46,6 +46,10 @@ class Database:
         self._writer.create()
         return self._writer.found_revision, REVISION
 
+    def ping(self) -> None:
+        """Raise `StoreError` unless the file can be locked for writing now."""
+        self._writer.run(lambda ledger: None, "ROLLBACK")
+
     def inspect(self, **filters: Unpack[Filters]) -> list[PairStatus]:
         """The known pairs as of now, suppressed ones first."""
         scope = Scope.of(filters)

@@ -9,7 +9,7 @@ from typing import Any
 
 from loopguard._config.blocks import KEYS, Block, Value
 from loopguard._config.channels import ANY_OTHER, CHANNELS, account_id
-from loopguard._config.files import Loader
+from loopguard._config.files import Loader, Node
 from loopguard._config.matching import Match
 from loopguard._config.tree import OVERLAY, Tree, TreeReader, as_mapping, dig, place
 from loopguard._facts import PairFacts, printable
@@ -31,7 +31,7 @@ class Config:
 
     def __init__(self, source: ConfigSource = None) -> None:
         loader = Loader()
-        document = loader.load({} if source is None else source)
+        document = source if isinstance(source, Node) else loader.load({} if source is None else source)
         self.files = tuple(dict.fromkeys(loader.files))
         warnings: list[str] = []
         self.native = TreeReader(document, ("channels",), warnings).tree

@@ -122,10 +122,6 @@ def history(connection: Connection, scope: Scope, since: int) -> list[HistoryEnt
     ]
 
 
-def last_written(connection: Connection) -> int | None:
-    return connection.execute(select(func.max(tables.pairs.c.written_ms))).scalar()
-
-
 def problems(connection: Connection) -> list[str]:
     found = [line for (line,) in connection.exec_driver_sql("PRAGMA integrity_check") if line != "ok"]
     for table, decode in ((tables.pairs, decode_pair), (tables.conversations, decode_conversation)):

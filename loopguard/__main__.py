@@ -1,0 +1,3 @@
+from loopguard.cli import main
+
+main(prog_name="loopguard")

@@ -1,0 +1,104 @@
+"""`loopguard openclaw`"""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from loopguard._time import format_duration, format_time, now_ms
+from loopguard.cli import options
+from loopguard.cli.output import print_json
+
+if TYPE_CHECKING:
+    from loopguard.openclaw import Change
+
+_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+
+
+@click.group()
+def openclaw() -> None:
+    """Run the guard inside an OpenClaw gateway.
+
+    Example: loopguard openclaw install
+    """
+
+
+@openclaw.command()
+@_yes
+@click.option("--enforce", is_flag=True, help="Stop slow loops too, rather than only reporting them.")
+@click.option("--db", type=click.Path(dir_okay=False), help="The database, if not the usual one.")
+def install(yes: bool, enforce: bool, db: str | None) -> None:
+    """Install the plugin, or refresh it after an upgrade or an edit.
+
+    Shows what will change and asks first. Honours OPENCLAW_STATE_DIR and OPENCLAW_CONFIG_PATH.
+
+    Example: loopguard openclaw install --enforce
+    """
+    from loopguard.openclaw import plan_install
+
+    change = plan_install(enforce=enforce, db=db)
+    _confirm(change, yes)
+    offer = "Enforce the runaway rules, so that slow loops are stopped rather than only reported?"
+    if not yes and not change.enforces and click.confirm(offer):
+        change = plan_install(enforce=True, db=db)
+    change.apply(click.echo)
+    click.echo(
+        "Installed. Check it with `loopguard openclaw status`; if that gets no answer, restart the gateway."
+    )
+
+
+@openclaw.command()
+@_yes
+def uninstall(yes: bool) -> None:
+    """Remove the plugin, and give your current limits back to OpenClaw. Keeps the database.
+
+    Example: loopguard openclaw uninstall
+    """
+    from loopguard.openclaw import plan_uninstall
+
+    if change := plan_uninstall():
+        _confirm(change, yes)
+        change.apply(click.echo)
+        click.echo("Uninstalled.")
+    else:
+        click.echo("loopguard is not installed in this OpenClaw.")
+
+
+@openclaw.command()
+@options.as_json
+def status(as_json: bool) -> None:
+    """Prove that the guard is live. Exits with 1 if it is not.
+
+    Example: loopguard openclaw status
+    """
+    from loopguard import openclaw
+
+    found = openclaw.status()
+    if as_json:
+        print_json(found)
+    else:
+        last = found.last_decision_ms
+        rows = [
+            ("Guard", "live" if found.live else "NOT HEALTHY" if found.child_pid else "NOT LIVE"),
+            ("Plugin", "loaded" if found.plugin_loaded else "no sign of it"),
+            ("Child", f"running, pid {found.child_pid}" if found.child_pid else "no sign of it"),
+            (
+                "Database",
+                f"{'healthy' if found.database_healthy else 'not usable'}, {found.database or 'none'}",
+            ),
+            (
+                "Last decision",
+                f"{format_time(last)}, {format_duration(now_ms() - last)} ago" if last else "none",
+            ),
+            *(("Problem", each) for each in found.problems),
+            *(("Warning", each) for each in found.warnings),
+        ]
+        click.echo("\n".join(f"{name + ':':15}{text}" for name, text in rows))
+    sys.exit(not found.live)
+
+
+def _confirm(change: "Change", yes: bool) -> None:
+    click.echo("\n".join(change.lines))
+    click.echo("OpenClaw drops comments when it rewrites its config. A backup is made first.")
+    if not yes:
+        click.confirm("Go ahead?", abort=True)
