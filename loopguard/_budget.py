@@ -48,16 +48,6 @@ def running(pair: Pair, t: int) -> Cooldown | None:
     return None
 
 
-def follow_clock(pair: Pair, now: int) -> None:
-    """Restart from `now` any cooldown that the local clock has stepped back out of."""
-    for cooldown in pair.cooldowns:
-        served = pair.times and pair.times[-1] >= cooldown.until_ms
-        if now < cooldown.start_ms and now < cooldown.clock_ms and not served:
-            cooldown.until_ms += now - cooldown.start_ms
-            cooldown.start_ms = cooldown.clock_ms = now
-            pair.cooldowns = tuple(sorted(pair.cooldowns, key=lambda each: each.start_ms))
-
-
 def _forget(pair: Pair, through: int, shelved: int) -> None:
     if count := bisect_right(pair.times, through):
         del pair.times[:count], pair.ids[:count]

@@ -54,9 +54,7 @@ def judge(
         return _EXEMPT, None
 
     if facts.timestamp_ms is None:
-        budget.follow_clock(pair, now)
-        if pair.stop:
-            pair.stop.until_ms = min(pair.stop.until_ms, now + pair.stop.wait_ms)
+        pair.follow_clock(now)
     if room is not None and speaker is not None:
         stop = _screen(ledger, record, room, speaker, facts, t, settings, now)
     else:

@@ -12,7 +12,6 @@ from loopguard._time import DAY, SECOND
 CHUNK_GAP_MS = 2 * SECOND  # no model answers this fast, so messages this close are one long message
 MAX_CHUNKS = 8  # beyond this it is a stream of messages after all
 CLOCK_SLACK_MS = 5 * SECOND  # between the platform's clock and the one that timed our reply
-MIN_CROWD_TURNS = 3  # a bot with fewer is a bystander, whatever the others are doing
 MAX_CREDIT = 3  # one reply answers at most this many waiting messages
 MAX_TRIPS = 5  # pair-budget trips in a row that make a flood
 MAX_DELIVERIES = 3  # of one event id; platforms retry, and Slack sends a mention twice
@@ -27,9 +26,11 @@ def screen(
     if stop and not stop.over:
         if t >= stop.until_ms:
             stop.over = True
-            speaker.answered_ms, speaker.trips = None, 0
+            speaker.answered_ms, speaker.trips, speaker.share = None, 0, 0
         elif speaker.spoke_ms is not None and t - speaker.spoke_ms <= settings.quiet_seconds * SECOND:
             stop.until_ms = max(stop.until_ms, t + stop.wait_ms)  # not quiet yet
+            if stop.reason == "runaway_crowd":
+                room.busy_ms = t  # or a member that happened to pause would get away
 
     reason = observe(room, speaker, t, text, settings)
     enforce = settings.runaway_mode == "enforce"
@@ -56,6 +57,8 @@ def observe(room: Conversation, speaker: Speaker, t: int, text: int, settings: S
         and abs(t - speaker.spoke_ms) <= CHUNK_GAP_MS
         and speaker.parts < MAX_CHUNKS
     )
+    if not _present(speaker, t, settings):
+        speaker.share = 0
     speaker.spoke_ms = t
     speaker.parts = speaker.parts + 1 if chunk else 1
     unanswered = speaker.waiting
@@ -82,10 +85,11 @@ def observe(room: Conversation, speaker: Speaker, t: int, text: int, settings: S
             return "runaway_repeats"
     if speaker.turns > settings.max_turns:
         return "runaway_turns"
-    if room.turns >= 2 * settings.max_turns and t - room.turn_ms <= quiet:
-        crowd = [each for each in room.speakers if each.turns >= MIN_CROWD_TURNS]
-        if len(crowd) > 1 and speaker.turns >= MIN_CROWD_TURNS:
-            return "runaway_crowd"
+    # No bot counts for more than its own limit, so a crowd takes three. One with a small part is a bystander.
+    most = settings.max_turns
+    if 4 * speaker.share >= most and t - room.busy_ms <= quiet:
+        total = sum(min(each.share, most) for each in room.speakers if _present(each, t, settings))
+        return "runaway_crowd" if total > 2 * most else None
     return None
 
 
@@ -103,10 +107,11 @@ def note_reply(room: Conversation, receiver: str, t: int, settings: Settings) ->
     else:
         return
     if speaker.waiting and speaker.turns > 1:
-        if t - room.turn_ms > settings.quiet_seconds * SECOND:
-            room.turns = 0
-        room.turns += min(speaker.waiting, MAX_CREDIT)
-        room.turn_ms = t
+        if t - room.busy_ms > settings.quiet_seconds * SECOND:
+            for each in room.speakers:
+                each.share = 0
+        speaker.share += min(speaker.waiting, MAX_CREDIT)
+        room.busy_ms = t
     speaker.waiting, speaker.answered_ms = 0, t
 
 
@@ -129,7 +134,6 @@ def note_redelivery(room: Conversation, pair: Pair, now: int, settings: Settings
 def start_afresh(room: Conversation, bot: str | None = None) -> None:
     """A person spoke, or released `bot` (or every bot): what went before no longer counts."""
     room.speakers = [each for each in room.speakers if bot not in (None, each.sender, each.receiver)]
-    room.turns = 0
     room.epoch += 1
 
 
@@ -148,3 +152,7 @@ def speaker_for(room: Conversation, sender: str, receiver: str, t: int, settings
         room.speakers.remove(min(room.speakers, key=weight))
     room.speakers.append(speaker := Speaker(sender, receiver))
     return speaker
+
+
+def _present(speaker: Speaker, t: int, settings: Settings) -> bool:
+    return speaker.spoke_ms is not None and t - speaker.spoke_ms <= settings.stop_seconds * SECOND

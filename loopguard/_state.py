@@ -55,6 +55,17 @@ class Pair(Struct, omit_defaults=True, gc=False):
     stop: Stop | None = None
     redelivery: Stop | None = None
 
+    def follow_clock(self, now: int) -> None:
+        """Restart from `now` any cooldown or stop that the local clock has stepped back out of."""
+        for cooldown in self.cooldowns:
+            served = self.times and self.times[-1] >= cooldown.until_ms
+            if now < cooldown.start_ms and now < cooldown.clock_ms and not served:
+                cooldown.until_ms += now - cooldown.start_ms
+                cooldown.start_ms = cooldown.clock_ms = now
+                self.cooldowns = tuple(sorted(self.cooldowns, key=lambda each: each.start_ms))
+        if self.stop:
+            self.stop.until_ms = min(self.stop.until_ms, now + self.stop.wait_ms)
+
 
 class Speaker(Struct, array_like=True, gc=False):
     """One bot's current exchange with one of ours."""
@@ -65,6 +76,7 @@ class Speaker(Struct, array_like=True, gc=False):
     answered_ms: int | None = None
     waiting: int = 0  # its messages since we last answered it, chunks aside
     turns: int = 0
+    share: int = 0  # its answered turns since the conversation was last quiet
     parts: int = 0  # messages in its latest burst of chunks
     prints: list[int] = []
     trips: int = 0  # pair-budget trips in a row
@@ -73,8 +85,7 @@ class Speaker(Struct, array_like=True, gc=False):
 
 class Conversation(Struct, omit_defaults=True, gc=False):
     speakers: list[Speaker] = []
-    turns: int = 0  # answered turns of all speakers together
-    turn_ms: int = 0  # the last of them
+    busy_ms: int = 0  # when an exchange last went on here
     replied_ms: int = 0
     epoch: int = 0  # people's messages and releases so far; deliveries are counted within one epoch
     has_stops: bool = False

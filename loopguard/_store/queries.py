@@ -62,6 +62,8 @@ def pairs(connection: Connection, scope: Scope, now: int) -> list[PairStatus]:
 def _status(connection: Connection, row: Sequence[Any], held: list[Hold], now: int) -> PairStatus:
     pair_id, channel, account, conversation, a, b, written_ms, _, stored = row
     pair = decode_pair(stored)
+    if now < written_ms:  # the clock has stepped back, which the pair's next message will put right
+        pair.follow_clock(now)
     horizon = now - pair.window_ms
     used = sum(time > horizon for time in pair.times)
     if pair.shelf and pair.shelf.newest_ms > horizon:

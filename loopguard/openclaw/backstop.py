@@ -87,7 +87,7 @@ def uninstall(config: Config) -> Plan:
 
 
 def warnings(config: Config) -> list[str]:
-    """Where the built-in guard would trip first, or an edit to its settings has no effect on loopguard."""
+    """Where the built-in guard would trip first, or an edit to its settings is hidden from loopguard."""
     built_in = Config({"channels": as_mapping({k: v for k, v in config.native.items() if _takes_blocks(k)})})
     written = {spell(("channels", *path, BLOCK, BUDGET)): value for path, value in _record(config).items()}
     found = []
@@ -105,7 +105,7 @@ def warnings(config: Config) -> list[str]:
             windows = -(-theirs["windowSeconds"].value // ours["windowSeconds"].value)
             if theirs["enabled"].value and theirs[BUDGET].value <= ours[BUDGET].value * windows:
                 found.append(
-                    f"OpenClaw's built-in guard ({theirs[BUDGET].key or 'its default'}: {theirs[BUDGET].value}) "
+                    f"The built-in guard ({theirs[BUDGET].key or 'its default'}: {theirs[BUDGET].value}) "
                     f"trips first on {channel}, with a cooldown that loopguard cannot keep, show or lift. "
                     f"{_REDO}, or raise that budget."
                 )

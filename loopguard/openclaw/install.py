@@ -1,4 +1,4 @@
-"""Installing and removing the plugin. Steps are ordered so that stopping at any one leaves a guard in place."""
+"""Installing and removing the plugin. Stopping at any step leaves a guard in place."""
 
 import json
 import os

@@ -43,13 +43,13 @@ def status(timeout: float = 5) -> Status:
         found.database = dig(document, (*SETTINGS, "db"))
         found.warnings += backstop.warnings(Config(document))
     except ConfigError as error:
-        found.problems.append(f"The config is broken; a running child keeps its last good settings. {error}")
+        found.problems.append(f"The config is broken; a child keeps its last good settings. {error}")
 
     answer = _probe(folder.default_folder(), timeout)
     if answer is None:
         found.problems.append(
-            f"No answer in {timeout:g} s: the gateway is down, has not loaded the plugin (restart it), or the "
-            "child is not running. Look for [loopguard] in the gateway's log."
+            f"No answer in {timeout:g} s: the gateway is down, has not loaded the plugin (restart it), or "
+            "the child is not running. Look for [loopguard] in the gateway's log."
         )
     else:
         found.plugin_loaded, found.child_pid = True, answer["pid"]
