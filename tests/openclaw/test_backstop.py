@@ -1,0 +1,86 @@
+import copy
+import json
+
+import pytest
+
+from loopguard import Config
+from loopguard.openclaw import backstop
+from tests.config.test_layers import CASES, limit
+from tests.helpers import block, overlay
+
+
+def patched(document, patch):
+    result = dict(document)
+    for key, value in patch.items():
+        result[key] = patched(result.get(key, {}), value) if isinstance(value, dict) else value
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def installed(document):
+    plan = backstop.install(Config(document))
+    return {"channels": patched(document["channels"], plan.native)} | overlay(
+        plan.overlay, backstop=plan.record
+    )
+
+
+def uninstalled(document):
+    return {"channels": patched(document["channels"], backstop.uninstall(Config(document)).native)}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_operators_limits_hold_at_every_level_through_install_and_uninstall(case):
+    scope = case["channel"], case["account"], case["conversation"]
+    wanted = Config(case["config"]).settings(*scope)
+    after = installed(case["config"])
+    assert Config(after).settings(*scope) == wanted
+    built_in = Config({"channels": after["channels"]}).settings(*scope)
+    assert built_in.max_events_per_window == backstop.loosened(wanted.max_events_per_window)
+    assert backstop.warnings(Config(after)) == []
+    assert installed(after) == after
+    assert Config(uninstalled(after)).settings(*scope) == wanted
+
+
+@pytest.fixture
+def document():
+    return installed({"channels": {"slack": limit(5) | {"botToken": "SECRET"}, "telegram": {}}})
+
+
+def budget(document):
+    return Config(document).settings("slack").max_events_per_window
+
+
+def laid_over(document):
+    return document["plugins"]["entries"]["loopguard"]["config"]["channels"]
+
+
+def test_an_edit_to_the_built_in_budget_is_reported_then_adopted(document):
+    document["channels"]["slack"] |= limit(3)
+    hidden, first = backstop.warnings(Config(document))
+    assert "channels.slack.botLoopProtection.maxEventsPerWindow is hidden by plugins." in hidden
+    assert "trips first on slack" in first
+    assert (budget(installed(document)), budget(uninstalled(document))) == (3, 3)
+    assert backstop.warnings(Config(installed(document))) == []
+
+
+def test_an_edit_to_the_overlay_is_kept(document):
+    laid_over(document)["slack"] = limit(40)
+    (warning,) = backstop.warnings(Config(document))
+    assert "trips first" in warning
+    assert installed(document)["channels"]["slack"]["botLoopProtection"] == {"maxEventsPerWindow": 120}
+    assert budget(uninstalled(document)) == 40
+    laid_over(document)["slack"] = {}
+    assert (budget(installed(document)), budget(uninstalled(document))) == (20, 20)
+
+
+def test_an_install_cut_short_can_be_run_again(document):
+    cut = copy.deepcopy(document) | {"channels": {"slack": limit(5) | {"botToken": "SECRET"}, "telegram": {}}}
+    assert installed(cut) == document
+
+
+def test_uninstall_adds_nothing_that_openclaw_refuses_or_that_opens_a_room(document):
+    laid_over(document)["telegram"] = limit(2)
+    laid_over(document)["slack"] = block(cooldownSeconds=9, botIds=["B"]) | {"channels": {"C1": limit(1)}}
+    assert uninstalled(document)["channels"]["slack"] == block(cooldownSeconds=9) | {"botToken": "SECRET"}
+    assert uninstalled(document)["channels"]["telegram"] == {}
+    assert sum("dropped" in line for line in backstop.uninstall(Config(document)).lines) == 3
+    assert "SECRET" not in json.dumps(document["plugins"])
