@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 from typing import Literal
+from unicodedata import normalize
 
 from loopguard._errors import InputError
 from loopguard._time import LATEST
 
 MAX_ID_LENGTH = 1024
+PLATFORMS = ("discord", "feishu", "googlechat", "matrix", "mattermost", "slack", "telegram")
+# As milliseconds these are a month of 1970; as seconds, the years 2017 to 2103.
+_SURELY_SECONDS = range(1_500_000_000, 4_200_000_000)
 
 Reason = Literal[
     "within_budget",
@@ -39,9 +43,19 @@ def as_id(value: object, name: str) -> str:
     raise InputError(f"{name} must be an integer or text of 1 to {MAX_ID_LENGTH} characters")
 
 
+def as_channel(value: object) -> str:
+    """Any name will do, except a misspelling of a known one, which would miss that channel's settings."""
+    name = as_id(value, "channel")
+    if name not in PLATFORMS and (meant := normalize("NFKC", name).strip(" \t.").lower()) in PLATFORMS:
+        raise InputError(f"channel must be written {meant!r}")
+    return name
+
+
 def as_time(value: object, name: str) -> int:
     if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value <= LATEST:
-        return int(value)
+        if (ms := int(value)) in _SURELY_SECONDS:
+            raise InputError(f"{name} looks like seconds; it must be in milliseconds")
+        return ms
     raise InputError(f"{name} must be a time from 1970 to the year 9999, as a number")
 
 
@@ -90,7 +104,7 @@ class PairFacts:
         if text is not None and not isinstance(text, str):
             raise InputError("text must be a string")
         put = object.__setattr__
-        put(self, "channel", as_id(channel, "channel"))
+        put(self, "channel", channel if channel in PLATFORMS else as_channel(channel))
         put(self, "conversation_id", as_id(conversation_id, "conversation_id"))
         put(self, "sender_id", as_id(sender_id, "sender_id"))
         put(self, "receiver_id", as_id(receiver_id, "receiver_id"))

@@ -18,7 +18,7 @@ from loopguard._wording import announce
 
 log = logging.getLogger("loopguard")
 
-_EVIDENCE_TIMEOUT = 0.5  # seconds that a person's message may wait for a locked database
+_SHORT_WAIT = 0.25  # seconds; all that a person's message waits for each lock
 
 
 class Guard(Database):
@@ -34,6 +34,7 @@ class Guard(Database):
         self.config = config if isinstance(config, Config) else Config(config)
         super().__init__(path, timeout=timeout)
         self._until_sweep = self._swept_ms = 0
+        self._queue: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
         self.upgrade()
 
     def check(self, facts: PairFacts) -> Decision:
@@ -46,9 +47,20 @@ class Guard(Database):
 
     async def acheck(self, facts: PairFacts) -> Decision:
         """`check` in a worker thread, so that neither the disk nor a lock stalls the event loop."""
-        return await asyncio.to_thread(self.check, facts)
+        if not getattr(facts, "sender_is_bot", False):
+            return await asyncio.to_thread(self.check, facts)
+        # Bots' messages queue: that keeps their order, and a locked file from tying up the host's threads.
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._timeout
+        queue = self._queue = (
+            self._queue if self._queue and self._queue[0] is loop else (loop, asyncio.Lock())
+        )
+        async with queue[1]:
+            return await asyncio.to_thread(
+                self._decide, facts, True, max(deadline - loop.time(), _SHORT_WAIT)
+            )
 
-    def _decide(self, facts: PairFacts, commit: bool) -> Decision:
+    def _decide(self, facts: PairFacts, commit: bool, timeout: float | None = None) -> Decision:
         if not isinstance(facts, PairFacts):
             raise InputError(
                 "Expected PairFacts. An adapter returns None for what is not a message: skip those."
@@ -66,7 +78,7 @@ class Guard(Database):
             # The clock is read under the lock, so that events timed by it are recorded in order.
             return _judge.judge(ledger, facts, settings, self._tick(ledger) if commit else now_ms(), begun)[0]
 
-        decision = self._writer.run(work, "COMMIT" if commit else "ROLLBACK")
+        decision = self._writer.run(work, "COMMIT" if commit else "ROLLBACK", timeout)
         if begun and commit:
             for entry in begun:
                 log.warning("%s", announce(entry))
@@ -76,7 +88,7 @@ class Guard(Database):
         try:
             self._writer.run(
                 lambda ledger: _judge.witness(ledger, facts, settings, self._tick(ledger)),
-                timeout=min(_EVIDENCE_TIMEOUT, self._timeout),
+                timeout=min(_SHORT_WAIT, self._timeout),
             )
         except StoreError as error:
             log.warning("A person's or our own message passed, but was not recorded: %s", error)

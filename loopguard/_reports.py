@@ -3,7 +3,7 @@
 from dataclasses import astuple, dataclass
 from typing import Literal, TypedDict
 
-from loopguard._facts import Reason, as_id, printable
+from loopguard._facts import Reason, as_channel, as_id, printable
 
 State = Literal["held", "stopped", "cooldown", "filtered", "ok"]
 Kind = Literal["trip", "stop", "would_stop", "hold", "release"]
@@ -29,6 +29,8 @@ class Scope:
 
     @classmethod
     def of(cls, filters: Filters) -> "Scope":
+        if filters.get("channel") is not None:
+            as_channel(filters["channel"])
         return cls(**{name: None if value is None else as_id(value, name) for name, value in filters.items()})
 
     def covers(self, other: "Scope") -> bool:

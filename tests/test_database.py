@@ -92,7 +92,9 @@ def test_release_refills_only_its_selection_and_names_wider_holds(open_guard, cl
     assert guard.check(bot(sender_id="B8")).reason == "cooldown"
 
 
-@pytest.mark.parametrize("selection", [{}, {"bot": None}, {"bot": ""}, {"all": True, "bot": "B7"}])
+@pytest.mark.parametrize(
+    "selection", [{}, {"bot": None}, {"bot": ""}, {"channel": "Slack"}, {"all": True, "bot": "B7"}]
+)
 def test_steering_needs_a_clear_selection(open_guard, selection):
     for act in (open_guard().hold, open_guard().release):
         with pytest.raises(InputError):

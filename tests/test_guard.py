@@ -30,8 +30,9 @@ def test_facts_are_immutable_and_take_integer_ids():
             for name in ("channel", "conversation_id", "sender_id", "receiver_id", "account_id", "event_id")
         ],
         *[("sender_id", value) for value in (None, True, 1.0, b"x", "x" * 1025, "\ud800")],
-        *[("timestamp_ms", value) for value in (-1, 2**63, "5", True, float("nan"))],
+        *[("timestamp_ms", value) for value in (-1, 1_780_000_000.5, 2**63, "5", True, float("nan"))],
         ("sender_is_bot", "false"),
+        *[("channel", value) for value in ("Slack", "slack ", "slack.", "ｓlack")],
         ("text", 5),
     ],
 )
@@ -87,3 +88,13 @@ def test_acheck_leaves_the_event_loop_running_while_the_file_is_locked(open_guar
     with closing(sqlite3.connect(db)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert asyncio.run(main(other)).remaining == 19
+
+
+def test_acheck_keeps_the_order_of_a_burst(open_guard):
+    guard = open_guard()
+
+    async def burst(room):
+        return await asyncio.gather(*(guard.acheck(bot(n / 10, conversation_id=room)) for n in range(200)))
+
+    for room in "ab":  # on two event loops
+        assert [each.should_reply for each in asyncio.run(burst(room))] == [True] * 20 + [False] * 180

@@ -90,7 +90,7 @@ def read_block(parent: Node, path: KeyPath, prefix: str = "") -> Block:
             known = dict.fromkeys(
                 each.removeprefix(prefix).partition(".")[0] for each in KEYS if each.startswith(prefix)
             )
-            guess = nearest(key, known, 0.5)
+            guess = nearest(key, known, 0.6)
             hint = f"Did you mean {guess}?" if guess else f"The keys are {', '.join(known)}."
             raise _invalid(node, here, f"is not a setting. {hint}")
     return block

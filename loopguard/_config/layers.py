@@ -12,7 +12,7 @@ from loopguard._config.channels import ANY_OTHER, CHANNELS, account_id
 from loopguard._config.files import Loader, Node
 from loopguard._config.matching import Match
 from loopguard._config.tree import OVERLAY, Tree, TreeReader, as_mapping, dig, place
-from loopguard._facts import PairFacts, printable
+from loopguard._facts import PairFacts, as_channel, printable
 from loopguard._settings import Settings
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -26,10 +26,10 @@ class Config:
     """A validated config: the path of a JSON5 file, a mapping, or nothing for the built-in settings.
 
     Only loopguard's own keys are kept. `warnings` names the blocks that cannot be applied; each is also
-    logged, once. `files` lists the files read.
+    logged, once, unless `quiet`. `files` lists the files read.
     """
 
-    def __init__(self, source: ConfigSource = None) -> None:
+    def __init__(self, source: ConfigSource = None, *, quiet: bool = False) -> None:
         loader = Loader()
         document = source if isinstance(source, Node) else loader.load({} if source is None else source)
         self.files = tuple(dict.fromkeys(loader.files))
@@ -38,7 +38,7 @@ class Config:
         self.overlay = TreeReader(document, OVERLAY, warnings).tree
         self.backstop: object = dig(document, BACKSTOP)
         self.warnings = tuple(warnings)
-        for warning in warnings:
+        for warning in () if quiet else warnings:
             log.warning("%s", warning)
         self._checked: set[str] = set()
         trees = (self.native, self.overlay)
@@ -54,7 +54,9 @@ class Config:
         self, channel: str, account: str = "default", conversation: str | int | None = None
     ) -> dict[str, Value]:
         """Each effective value, with the key and the file that it came from."""
-        return self._account(channel, account).values(None if conversation is None else str(conversation))
+        return self._account(as_channel(channel), account).values(
+            None if conversation is None else str(conversation)
+        )
 
     def warn_if_blind(self, facts: PairFacts, settings: Settings) -> None:
         """Warn, once for each Matrix account, if nothing says who its bots are."""

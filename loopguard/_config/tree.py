@@ -21,6 +21,7 @@ class Level:
     accounts: dict[str, "Level"] = field(default_factory=dict)
     room_maps: dict[str, dict[str, "Level"]] = field(default_factory=dict)
     matrix: dict[str, str] = field(default_factory=dict)  # an account's `userId`, a room's `account`
+    by_name: bool = False  # a room that only OpenClaw, online, can match
 
     def walk(self) -> Iterator["Level"]:
         yield self
@@ -100,7 +101,8 @@ class TreeReader:
                 rooms = level.room_maps[name] = {}
                 for key, child in _children(node, name).items():
                     rooms[key] = room = self._level(child, (*path, name, key), row, is_room=True)
-                    if room.block is not None and key.strip() != "*" and row.room_key(key) is None:
+                    room.by_name = key.strip() != "*" and row.room_key(key) is None
+                    if room.by_name and room.block is not None:
                         where = (*self._root, *room.path, BLOCK)
                         self._warn(child, where, f"a name cannot be looked up offline; write {row.room_hint}")
         return level

@@ -78,7 +78,7 @@ class Fields:
                 return as_time((float(value) * scale + 0.5) // 1, key)  # halves round up, as in JavaScript
         except (TypeError, ValueError, OverflowError):
             pass
-        raise self.wrong(key, "a time from 1970 to the year 9999, as a number")
+        raise self.wrong(key, f"a time since 1970, in {'seconds' if scale > 1 else 'milliseconds'}")
 
     def iso_time(self, key: str) -> int | None:
         value = self.get(key)

@@ -53,7 +53,7 @@ def inspect(db: str, watch: bool, limit: int, as_json: bool, **filters: Any) -> 
 
             with Live(console=screen, auto_refresh=False) as live:
                 while True:
-                    fits = max((screen.height - 6) // 2, 1)
+                    fits = max((screen.height - 5) // 3, 1)
                     live.update(view(min(limit or fits, fits)), refresh=True)
                     time.sleep(1)
         while True:

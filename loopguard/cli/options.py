@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,13 +12,13 @@ import click
 import loopguard
 from loopguard._config import paths
 from loopguard._errors import InputError
+from loopguard._facts import PLATFORMS, PairFacts, as_id
 from loopguard._time import parse_duration
 
 if TYPE_CHECKING:
     from loopguard._lines import Adapter
 
 F = TypeVar("F", bound=Callable[..., Any])
-PLATFORMS = ("discord", "feishu", "googlechat", "matrix", "mattermost", "slack", "telegram")
 
 
 def _all_of(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -73,10 +74,6 @@ native = _all_of(
 
 def adapter(platform: str | None, bot_ids: tuple[str, ...], **given: str | None) -> "Adapter | None":
     """The function that the `native` options ask for; None if the lines are facts."""
-    from dataclasses import replace
-
-    from loopguard._facts import PairFacts, as_id
-
     try:
         keywords: dict[str, Any] = {
             name: as_id(value, name) for name, value in given.items() if value is not None

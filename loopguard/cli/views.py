@@ -1,5 +1,6 @@
 """Reports as tables. Everything goes through `Text`, so that markup in an id stays text."""
 
+import os
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -31,7 +32,7 @@ _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 def console() -> Console:
     screen = Console(markup=False, emoji=False, highlight=False)
-    if not screen.is_terminal:
+    if not screen.is_terminal and "COLUMNS" not in os.environ:
         screen.width = 10_000  # in a pipe nothing wraps, so that grep finds an id whole
     return screen
 
@@ -138,7 +139,7 @@ def _more(total: int, limit: int) -> str:
 
 def _table(*headers: str) -> Table:
     """A table that starts with a pair, whose ids wrap on a narrow screen and are never cut off."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, leading=1)
     for position, header in enumerate(("Bots", "Where", *headers)):
         table.add_column(header, overflow="fold", no_wrap=position >= 2)
     return table

@@ -19,6 +19,7 @@ BUDGET = "maxEventsPerWindow"
 _DEFAULTS = ("defaults",)
 _BUILT_IN_BUDGET = Settings().max_events_per_window
 _SHARED_DEFAULTS_ONLY = ("feishu", "buzz")
+_UNFLAGGED = ("buzz", "clickclack")
 _REDO = "Run `loopguard openclaw install` again"
 
 
@@ -61,7 +62,7 @@ def install(config: Config) -> Plan:
             node.update({key: value for key, value in level.matrix.items() if key == "account"})
             for room_map in level.room_maps:
                 node.setdefault(room_map, {})
-            if level.block is not None:
+            if level.block is not None and not level.by_name:
                 node.setdefault(BLOCK, {})
     return plan
 
@@ -88,7 +89,8 @@ def uninstall(config: Config) -> Plan:
 
 def warnings(config: Config) -> list[str]:
     """Where the built-in guard would trip first, or an edit to its settings is hidden from loopguard."""
-    built_in = Config({"channels": as_mapping({k: v for k, v in config.native.items() if _takes_blocks(k)})})
+    native = {name: channel for name, channel in config.native.items() if _takes_blocks(name)}
+    built_in = Config({"channels": as_mapping(native)}, quiet=True)
     written = {spell(("channels", *path, BLOCK, BUDGET)): value for path, value in _record(config).items()}
     found = []
     for channel in (*filter(_takes_blocks, CHANNELS), *_SHARED_DEFAULTS_ONLY):
@@ -109,7 +111,24 @@ def warnings(config: Config) -> list[str]:
                     f"trips first on {channel}, with a cooldown that loopguard cannot keep, show or lift. "
                     f"{_REDO}, or raise that budget."
                 )
-    return list(dict.fromkeys(found))
+    return [*dict.fromkeys(found), *blind_spots(config)]
+
+
+def blind_spots(config: Config) -> list[str]:
+    """Where only the backstop knows a bot when it sees one, so that its looser budget is the one in force."""
+    found = [
+        f"OpenClaw does not tell plugins who is a bot on {channel}"
+        for channel in _UNFLAGGED
+        if channel in config.native
+        and not any(config.settings(channel, *at).bot_ids for at in config.scopes(channel))
+    ]
+    accounts = config.native["matrix"].accounts if "matrix" in config.native else {}
+    unnamed = [each for each in accounts.values() if "${" in each.matrix.get("userId", "${")]
+    if len(accounts) > 1 and len(config.settings("matrix").bot_ids) < len(accounts):
+        found += [f"{spell(('channels', *each.path))} has no userId written out" for each in unnamed]
+    return [
+        f"{each}, so only the backstop's budget applies to those bots. List them in botIds." for each in found
+    ]
 
 
 def _takes_blocks(channel: str) -> bool:
@@ -117,10 +136,10 @@ def _takes_blocks(channel: str) -> bool:
 
 
 def _sites(native: Tree) -> Iterator[Level]:
-    """The existing places where OpenClaw accepts a block."""
+    """The existing places where OpenClaw accepts a block. A room keyed by name stays OpenClaw's to guard."""
     for name, channel in ({"defaults": Level(_DEFAULTS)} | native).items():
         if _takes_blocks(name):
-            yield from channel.walk()
+            yield from (level for level in channel.walk() if not level.by_name)
 
 
 def _value(level: Level, key: str) -> Any:

@@ -55,7 +55,7 @@ class Change:
 def plan_install(*, enforce: bool = False, db: str | os.PathLike[str] | None = None) -> Change:
     """Plan an install, or the refreshing of one. `enforce` turns the runaway rules on for all channels."""
     openclaw, files, document = _find()
-    config, home = Config(document), folder.default_folder()
+    config, home = Config(document, quiet=True), folder.default_folder()
     current = dig(document, SETTINGS) or {}
     database = Database(db or os.environ.get("LOOPGUARD_DB") or current.get("db") or paths.database_file())
     plugin = home / "plugin"
@@ -103,7 +103,7 @@ def plan_install(*, enforce: bool = False, db: str | os.PathLike[str] | None = N
     if settings != current:
         steps.append(partial(run, "config", "set", ".".join(SETTINGS), json.dumps(settings), "--strict-json"))
     steps += _patches(openclaw, plan)  # last: until the plugin is in place, the built-in guard stays strict
-    lines += plan.lines
+    lines += [*plan.lines, *config.warnings, *backstop.blind_spots(config)]
     lines.append("If the backstop trips, its cooldown is OpenClaw's: only a gateway restart lifts it early.")
     lines.append(f"Runaway rules: {mode}.")
     return Change(lines, mode == "enforce", files, steps)
@@ -115,7 +115,7 @@ def plan_uninstall() -> Change | None:
     plugin = folder.default_folder() / "plugin"
     if dig(document, SETTINGS) is None and not plugin.exists():
         return None
-    plan = backstop.uninstall(Config(document))
+    plan = backstop.uninstall(Config(document, quiet=True))
     steps = _patches(openclaw, plan)  # first: the built-in guard is strict again before the plugin goes
     if str(plugin) in (dig(document, ("plugins", "load", "paths")) or ()):
         steps.append(partial(_run, openclaw, "plugins", "uninstall", "loopguard", "--force"))

@@ -41,7 +41,8 @@ def status(timeout: float = 5) -> Status:
             )
             return found
         found.database = dig(document, (*SETTINGS, "db"))
-        found.warnings += backstop.warnings(Config(document))
+        config = Config(document, quiet=True)
+        found.warnings += [*config.warnings, *backstop.warnings(config)]
     except ConfigError as error:
         found.problems.append(f"The config is broken; a child keeps its last good settings. {error}")
 

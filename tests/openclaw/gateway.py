@@ -36,14 +36,12 @@ def channel_configs(url):
             "allowFrom": ["UPERSON"],
             "groupPolicy": "open",
             "requireMention": False,
-            "streaming": {"mode": "off"},
         },
         "telegram": {
             "botToken": "4242:secret-token",
             "apiRoot": f"{url}/telegram",
             "groupPolicy": "open",
             "groups": {"*": {"requireMention": False}},
-            "streaming": {"mode": "off"},
         },
         "matrix": {
             "allowBots": True,

@@ -35,7 +35,7 @@ def test_the_operators_limits_hold_at_every_level_through_install_and_uninstall(
     assert Config(after).settings(*scope) == wanted
     built_in = Config({"channels": after["channels"]}).settings(*scope)
     assert built_in.max_events_per_window == backstop.loosened(wanted.max_events_per_window)
-    assert backstop.warnings(Config(after)) == []
+    assert backstop.warnings(Config(after)) == backstop.blind_spots(Config(after))
     assert installed(after) == after
     assert Config(uninstalled(after)).settings(*scope) == wanted
 
@@ -84,3 +84,18 @@ def test_uninstall_adds_nothing_that_openclaw_refuses_or_that_opens_a_room(docum
     assert uninstalled(document)["channels"]["telegram"] == {}
     assert sum("dropped" in line for line in backstop.uninstall(Config(document)).lines) == 3
     assert "SECRET" not in json.dumps(document["plugins"])
+
+
+def test_bots_that_only_the_backstop_can_see_are_reported_until_listed():
+    matrix = {"accounts": {"a": {"userId": "@a:x"}, "b": {"userId": "${OTHER}"}}}
+    document = installed({"channels": {"buzz": {}, "matrix": matrix}})
+    buzz, account = backstop.warnings(Config(document))
+    assert "on buzz" in buzz and "channels.matrix.accounts.b has no userId" in account
+    laid_over(document).update(buzz=block(botIds=["key"]), matrix=block(botIds=["@b:x"]))
+    assert backstop.warnings(Config(document)) == []
+
+
+def test_a_room_that_only_openclaw_can_match_keeps_its_own_budget():
+    after = installed({"channels": {"slack": {"channels": {"#general": limit(2), "C1": limit(3)}}}})
+    assert after["channels"]["slack"]["channels"] == {"#general": limit(2), "C1": limit(13)}
+    assert len(Config(after).warnings) == 1
