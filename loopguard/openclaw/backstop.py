@@ -30,14 +30,14 @@ def loosened(budget: int) -> int:
 
 @dataclass
 class Plan:
-    native: dict[str, Any] = field(default_factory=dict)  # a patch for `channels`; None deletes
+    native: dict[KeyPath, object] = field(default_factory=dict)  # new values by full path; None deletes
     overlay: dict[str, Any] = field(default_factory=dict)
     record: list[dict[str, Any]] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
 
     def set_native(self, level: Level, key: str, value: object) -> None:
         if value != _value(level, key):
-            place(self.native, (*level.path, BLOCK))[key] = value
+            self.native["channels", *level.path, BLOCK, key] = value
 
 
 def install(config: Config) -> Plan:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from loopguard._config import Config, paths
-from loopguard._config.blocks import BLOCK
-from loopguard._config.files import Loader
+from loopguard._config.blocks import BLOCK, KeyPath, spell
+from loopguard._config.files import Loader, Node
 from loopguard._config.tree import OVERLAY, dig, place
 from loopguard._database import Database
 from loopguard._errors import GatewayError
@@ -102,7 +102,8 @@ def plan_install(*, enforce: bool = False, db: str | os.PathLike[str] | None = N
         steps.append(partial(run, "plugins", "enable", "loopguard"))
     if settings != current:
         steps.append(partial(run, "config", "set", ".".join(SETTINGS), json.dumps(settings), "--strict-json"))
-    steps += _patches(openclaw, plan)  # last: until the plugin is in place, the built-in guard stays strict
+    # Last, so that the built-in guard stays strict until the plugin is in place.
+    steps += _patches(openclaw, plan, document)
     lines += [*plan.lines, *config.warnings, *backstop.blind_spots(config)]
     lines.append("If the backstop trips, its cooldown is OpenClaw's: only a gateway restart lifts it early.")
     lines.append(f"Runaway rules: {mode}.")
@@ -116,7 +117,8 @@ def plan_uninstall() -> Change | None:
     if dig(document, SETTINGS) is None and not plugin.exists():
         return None
     plan = backstop.uninstall(Config(document, quiet=True))
-    steps = _patches(openclaw, plan)  # first: the built-in guard is strict again before the plugin goes
+    # First, so that the built-in guard is strict again before the plugin goes.
+    steps = _patches(openclaw, plan, document)
     if str(plugin) in (dig(document, ("plugins", "load", "paths")) or ()):
         steps.append(partial(_run, openclaw, "plugins", "uninstall", "loopguard", "--force"))
     elif dig(document, ENTRY) is not None:
@@ -130,7 +132,7 @@ def plan_uninstall() -> Change | None:
     )
 
 
-def _find() -> tuple[str, list[Path], dict[str, Any]]:
+def _find() -> tuple[str, list[Path], Node]:
     openclaw = shutil.which("openclaw")
     if openclaw is None:
         raise GatewayError("There is no `openclaw` on PATH. Run this as the user that runs the gateway.")
@@ -144,9 +146,30 @@ def _find() -> tuple[str, list[Path], dict[str, Any]]:
     return openclaw, list(dict.fromkeys(loader.files)), document
 
 
-def _patches(openclaw: str, plan: backstop.Plan) -> list[Callable[[], object]]:
-    patch = json.dumps({"channels": plan.native})
-    return [partial(_run, openclaw, "config", "patch", "--stdin", text=patch)] if plan.native else []
+def _patches(openclaw: str, plan: backstop.Plan, document: Node) -> list[Callable[[], object]]:
+    """One patch for each file, since OpenClaw writes through an `$include` only if nothing else changes."""
+    by_file: dict[str, dict[KeyPath, object]] = {}
+    for path, value in plan.native.items():
+        nodes = (dig(document, path[:length]) for length in range(len(path) - 1, -1, -1))
+        owner = next(node for node in nodes if isinstance(node, Node))
+        by_file.setdefault(owner.file_of(path[-1]), {})[path] = value
+    return [partial(_patch, openclaw, file, values) for file, values in by_file.items()]
+
+
+def _patch(openclaw: str, file: str, values: dict[KeyPath, object]) -> None:
+    patch: dict[str, Any] = {}
+    for path, value in values.items():
+        place(patch, path[:-1])[path[-1]] = value
+    try:
+        _run(openclaw, "config", "patch", "--stdin", text=json.dumps(patch))
+    except GatewayError as error:
+        edits = (
+            f"  {spell(path)}: {'remove it' if new is None else json.dumps(new)}"
+            for path, new in values.items()
+        )
+        raise GatewayError(
+            "\n".join([str(error), f"Or first make these edits yourself, in {file}:", *edits])
+        ) from None
 
 
 def _run(openclaw: str, *arguments: str, text: str = "") -> None:

@@ -4,27 +4,27 @@ import json
 import pytest
 
 from loopguard import Config
+from loopguard._config.tree import place
 from loopguard.openclaw import backstop
 from tests.config.test_layers import CASES, limit
 from tests.helpers import block, overlay
 
 
-def patched(document, patch):
-    result = dict(document)
-    for key, value in patch.items():
-        result[key] = patched(result.get(key, {}), value) if isinstance(value, dict) else value
-    return {key: value for key, value in result.items() if value is not None}
+def patched(document, plan):
+    result = {"channels": copy.deepcopy(document["channels"])}
+    for (*parents, key), value in plan.native.items():
+        node = place(result, parents)
+        node.pop(key) if value is None else node.update({key: value})
+    return result
 
 
 def installed(document):
     plan = backstop.install(Config(document))
-    return {"channels": patched(document["channels"], plan.native)} | overlay(
-        plan.overlay, backstop=plan.record
-    )
+    return patched(document, plan) | overlay(plan.overlay, backstop=plan.record)
 
 
 def uninstalled(document):
-    return {"channels": patched(document["channels"], backstop.uninstall(Config(document)).native)}
+    return patched(document, backstop.uninstall(Config(document)))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
