@@ -34,8 +34,8 @@ def recipe(tmp_path, monkeypatch):
 
         scope.update(names, answer=answered.append if library == "slack_bolt" else answer)
         exec(code, scope)
-        check = scope["guard"].check
-        scope["guard"].check = lambda facts: reasons.append((decision := check(facts)).reason) or decision
+        decide = scope["guard"]._decide
+        scope["guard"]._decide = lambda *args: reasons.append((decision := decide(*args)).reason) or decision
 
         def verify():
             scope["guard"].close()
