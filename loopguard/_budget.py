@@ -48,6 +48,11 @@ def running(pair: Pair, t: int) -> Cooldown | None:
     return None
 
 
+def closed(pair: Pair, t: int) -> bool:
+    """Whether any event at `t` is suppressed: a cooldown runs, and there is no event to be a duplicate of."""
+    return not pair.times and not pair.shelf and running(pair, t) is not None
+
+
 def _forget(pair: Pair, through: int, shelved: int) -> None:
     if count := bisect_right(pair.times, through):
         del pair.times[:count], pair.ids[:count]

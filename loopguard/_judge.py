@@ -9,7 +9,7 @@ from loopguard._reports import HistoryEntry, Kind
 from loopguard._settings import Settings
 from loopguard._state import Conversation, Speaker, Stop
 from loopguard._store.ledger import Ledger, Record
-from loopguard._time import DAY, SECOND
+from loopguard._time import DAY, FOREVER, SECOND
 
 PERSON = Decision(True, False, "person")
 OWN_MESSAGE = Decision(False, False, "own_message")
@@ -33,32 +33,32 @@ def judge(
 ) -> tuple[Decision, Stop | None]:
     """Judge a bot's message. Returns the verdict and any stop it fell under; adds new history to `begun`."""
     t = now if facts.timestamp_ms is None else facts.timestamp_ms
-    watching = wants_evidence(settings)
-    record = ledger.load(facts, now, watching)
-    if record.hold:
-        return Decision(False, True, "held", 0, ledger.count_held(record.hold)), None
+    record = ledger.load(facts, now, wants_evidence(settings))
+    if record.any_holds and (hold := ledger.count_held(record, now)):
+        return Decision(False, True, "held", 0, None if hold == FOREVER else hold), None
     if not settings.enabled:
         return _DISABLED, None
 
     pair, room = record.pair, record.conversation
-    keep = (settings.window_seconds, settings.cooldown_seconds)
-    speaker = stop = None
-    if room is not None:
-        speaker = runaway.speaker_for(room, facts.sender_id, facts.receiver_id, t, settings)
     if facts.sender_id in settings.exempt_ids:
-        if room is not None and speaker is not None:
+        if room is not None:
             # Followed only so that our replies to it are not taken for replies to another bot.
-            speaker.answered_ms = None
-            runaway.observe(room, speaker, t, 0, settings)
+            feed = runaway.speaker_for(room, facts.sender_id, facts.receiver_id, t, settings)
+            feed.answered_ms = None
+            runaway.observe(room, feed, t, 0, settings)
             ledger.save_conversation(record.conversation_id, room, now)
         return _EXEMPT, None
 
     if facts.timestamp_ms is None:
         pair.follow_clock(now)
-    if room is not None and speaker is not None:
-        stop = _screen(ledger, record, room, speaker, facts, t, settings, now)
-    else:
+    speaker = stop = None
+    if room is None:
         pair.stop = pair.redelivery = None
+    elif pair.cooldowns and budget.closed(pair, t) and (not pair.stop or pair.stop.over):
+        room = None  # a message that gets no answer anyway is no turn, so there is no evidence to write
+    else:
+        speaker = runaway.speaker_for(room, facts.sender_id, facts.receiver_id, t, settings)
+        stop = _screen(ledger, record, room, speaker, facts, t, settings, now)
 
     if stop is not None:
         first = not stop.entry
@@ -85,7 +85,9 @@ def judge(
                 if speaker is not None:
                     runaway.note_trip(speaker, cooldown.until_ms)
 
-    needed = max(max(keep) * SECOND, stop.wait_ms if stop else 0)
+    needed = max(
+        settings.window_seconds * SECOND, settings.cooldown_seconds * SECOND, stop.wait_ms if stop else 0
+    )
     ledger.save_pair(record, now, now + needed + DAY)
     if room is not None:
         ledger.save_conversation(record.conversation_id, room, now, needed)

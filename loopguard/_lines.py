@@ -28,7 +28,9 @@ _FIELDS = {
     camel(name): name
     for name in (*_REQUIRED, "account_id", "sender_is_bot", "event_id", "timestamp_ms", "text")
 }
+_VERDICT = {camel(name): name for name in Decision.__slots__}
 _decode = json.JSONDecoder().raw_decode
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def read_objects(stream: BinaryIO) -> Iterator[tuple[int, dict[str, Any] | InputError]]:
@@ -98,7 +100,7 @@ def echo_of(line: dict[str, Any]) -> str:
 @lru_cache(maxsize=1024)
 def verdict_fields(decision: Decision) -> str:
     """The rest of an answer, after `echo_of`."""
-    return _rest({camel(name): getattr(decision, name) for name in Decision.__slots__})
+    return _rest({key: getattr(decision, name) for key, name in _VERDICT.items()})
 
 
 def error_fields(error: Exception, number: int) -> str:
@@ -106,4 +108,4 @@ def error_fields(error: Exception, number: int) -> str:
 
 
 def _rest(fields: dict[str, Any]) -> str:
-    return json.dumps(fields, separators=(",", ":"))[1:] + "\n"
+    return _encode(fields)[1:] + "\n"

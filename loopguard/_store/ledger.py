@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Table, and_, bindparam, case, exists, func, literal_column, or_, select
-from sqlalchemy.sql import ColumnElement
+from sqlalchemy.sql import ColumnElement, Subquery
 
 from loopguard._facts import PairFacts
 from loopguard._fingerprint import Fingerprints
@@ -41,29 +41,37 @@ def _later(column: ColumnElement[int]) -> ColumnElement[int]:
     return func.max(column, bindparam("keep"))
 
 
+def _given(names: str) -> Subquery:
+    """Parameters as a row, so that each is passed once however often it is used."""
+    return select(*(bindparam(name).label(name) for name in names.split())).subquery("given")
+
+
 def _load(with_conversation: bool) -> str:
-    names = ("channel", "account", "conversation", "bot_a", "bot_b")
-    key = select(*(bindparam(name).label(name) for name in (*names, "now"))).subquery("key")
+    key = _given(_KEY)
 
-    def same(table: Table, count: int) -> ColumnElement[bool]:
-        return and_(*(table.c[name] == key.c[name] for name in names[:count]))
+    def same(table: Table) -> ColumnElement[bool]:
+        return and_(*(table.c[column.name] == column for column in key.c if column.name in table.c))
 
-    hold = select(holds.c.entry).where(
-        holds.c.until_ms > key.c.now,
-        *(or_(holds.c[name].is_(None), holds.c[name] == key.c[name]) for name in names[:3]),
-        or_(holds.c.bot.is_(None), holds.c.bot.in_([key.c.bot_a, key.c.bot_b])),
-    )
-    longest = hold.order_by(holds.c.until_ms.desc()).correlate(key)  # a scalar subquery gives its first row
-    query = select(longest.scalar_subquery(), pairs.c.id, pairs.c.state)
-    source = key.outerjoin(pairs, same(pairs, 5))
+    query = select(exists(select(holds.c.entry)), pairs.c.id, pairs.c.state)
+    source = key.outerjoin(pairs, same(pairs))
     if with_conversation:
         query = query.add_columns(conversations.c.id, conversations.c.state)
-        source = source.outerjoin(conversations, same(conversations, 3))
-    return compiled(query.select_from(source), "channel account conversation bot_a bot_b now")
+        source = source.outerjoin(conversations, same(conversations))
+    return compiled(query.select_from(source), _KEY)
+
+
+def _longest_hold() -> str:
+    given = _given(f"{_KEY} now").c
+    query = select(holds.c.entry, holds.c.until_ms).where(
+        holds.c.until_ms > given.now,
+        *(or_(holds.c[name].is_(None), holds.c[name] == given[name]) for name in _KEY.split()[:3]),
+        or_(holds.c.bot.is_(None), holds.c.bot == given.bot_a, holds.c.bot == given.bot_b),
+    )
+    return compiled(query.order_by(holds.c.until_ms.desc()), f"{_KEY} now")
 
 
 def _shelved() -> str:
-    given = select(*(bindparam(name).label(name) for name in _SHELF_QUESTION.split())).subquery("given").c
+    given = _given(_SHELF_QUESTION).c
     mine = shelf.c.pair_id == given.pair
 
     def count(after: ColumnElement[int], through: ColumnElement[int]) -> ColumnElement[int]:
@@ -77,15 +85,17 @@ def _shelved() -> str:
     return compiled(query, _SHELF_QUESTION)
 
 
+_KEY = "channel account conversation bot_a bot_b"
 _SHELF_QUESTION = "pair floor horizon t newest event"
 _LOAD = (_load(False), _load(True))
+_LONGEST_HOLD = _longest_hold()
 _SHELVED = _shelved()
 _SHELVE = _insert(shelf, "pair_id time_ms serial event_id")
 _UNSHELVE = compiled(
     shelf.delete().where(shelf.c.pair_id == bindparam("pair"), shelf.c.time_ms <= bindparam("floor")),
     "pair floor",
 )
-_ADD_PAIR = _insert(pairs, "channel account conversation bot_a bot_b written_ms keep_until_ms state")
+_ADD_PAIR = _insert(pairs, f"{_KEY} written_ms keep_until_ms state")
 _SAVE_PAIR = compiled(
     pairs.update()
     .where(pairs.c.id == bindparam("row"))
@@ -123,14 +133,13 @@ _COUNT_SUPPRESSED = compiled(
     "until_ms written_ms keep entry",
 )
 _END = compiled(_ENTRY.values(_bound("until_ms")), "until_ms entry")
-_HELD_UNTIL = compiled(select(holds.c.until_ms).filter_by(**_bound("entry")), "entry")
 
 
 class Record(msgspec.Struct, gc=False):
     """A pair, and perhaps its conversation, as loaded. Rules change `pair` and `conversation` in place."""
 
     key: tuple[str, str, str, str, str]
-    hold: int | None
+    any_holds: bool  # anywhere; nearly always there are none, which saves looking for a match
     pair_id: int | None
     stored: str | None
     pair: Pair
@@ -157,7 +166,7 @@ class Ledger:
         if a > b:
             a, b = b, a
         key = (facts.channel, facts.account_id, facts.conversation_id, a, b)
-        row = self.execute(_LOAD[with_conversation], (*key, now)).fetchone()
+        row = self.execute(_LOAD[with_conversation], key).fetchone()
         record = Record(key, row[0], row[1], row[2], decode_pair(row[2]) if row[2] else Pair(0, 0, [], []))
         if with_conversation:
             if row[3] is None:
@@ -174,7 +183,7 @@ class Ledger:
         for a, b, pair_id, stored in self.execute(_PAIRS_IN, record.key[:3]).fetchall():
             pair = decode_pair(stored)
             if pair.stop or pair.redelivery:
-                yield Record((*record.key[:3], a, b), None, pair_id, stored, pair)
+                yield Record((*record.key[:3], a, b), False, pair_id, stored, pair)
 
     def shelved(self, record: Record, horizon: int, t: int, event_id: str | None) -> Shelved:
         rows = record.pair.shelf
@@ -221,11 +230,12 @@ class Ledger:
     def count_suppressed(self, entry: int, until: int, now: int) -> None:
         self.execute(_COUNT_SUPPRESSED, (until, now, now + HISTORY_MS, entry))
 
-    def count_held(self, entry: int) -> int | None:
-        """Count a message against a hold, and return the hold's end if it has one."""
-        self.execute(_COUNT_HELD, (entry,))
-        (until,) = self.execute(_HELD_UNTIL, (entry,)).fetchone()
-        return None if until == FOREVER else int(until)
+    def count_held(self, record: Record, now: int) -> int | None:
+        """Count a message against the longest hold that covers it, and return that hold's end."""
+        if found := self.execute(_LONGEST_HOLD, (*record.key, now)).fetchall():
+            self.execute(_COUNT_HELD, found[0][:1])
+            return int(found[0][1])
+        return None
 
     def end_history(self, entry: int, until: int) -> None:
         self.execute(_END, (until, entry))
