@@ -15,9 +15,8 @@ def spend(
     pair: Pair, shelved: Shelved, t: int, event_id: str | None, settings: Settings, now: int
 ) -> tuple[Reason, int, Cooldown | None]:
     """Apply an event at time `t`. Returns the reason, the budget left, and the cooldown if suppressed."""
-    pair.budget = budget = settings.max_events_per_window
-    pair.window_ms = settings.window_seconds * SECOND
-    _forget(pair, t - pair.window_ms, shelved.expired)
+    budget = settings.max_events_per_window
+    _forget(pair, t - settings.window_seconds * SECOND, shelved.expired)
 
     # Events later than `t` stay, but do not count: a late event is judged as of its own time.
     position = bisect_right(pair.times, t)

@@ -4,8 +4,11 @@ import re
 import unicodedata
 from hashlib import blake2b
 
+import msgspec
+
 from loopguard._facts import PairFacts
 
+_encode = msgspec.json.Encoder().encode
 _EMOJI_NAME = re.compile(r":[a-z0-9_+-]+:")  # how Slack, Discord and Mattermost spell emoji
 _ASCII_NON_LETTERS = bytes(code for code in range(128) if not chr(code).isalpha())
 _EMOJI_MARKS = ("\ufe0e", "\ufe0f")
@@ -42,10 +45,8 @@ class Fingerprints:
             letters = unicodedata.normalize("NFC", text).translate(_LETTERS).encode()
         return self._hash(letters) & 0xFFFFFFFF | 1
 
-    def of_delivery(self, facts: PairFacts) -> int:
-        # 0xFF never occurs in UTF-8, so no id can imitate the separator.
-        ids = (facts.sender_id.encode(), facts.receiver_id.encode(), (facts.event_id or "").encode())
-        return self._hash(b"\xff".join(ids))
+    def of_delivery(self, facts: PairFacts, epoch: int) -> int:
+        return self._hash(_encode((epoch, facts.sender_id, facts.receiver_id, facts.event_id)))
 
     def _hash(self, data: bytes) -> int:
         state = self._keyed.copy()

@@ -49,6 +49,7 @@ def judge(
             ledger.save_conversation(record.conversation_id, room, now)
         return _EXEMPT, None
 
+    pair.budget, pair.window_ms = settings.max_events_per_window, settings.window_seconds * SECOND
     if facts.timestamp_ms is None:
         pair.follow_clock(now)
     speaker = stop = None
@@ -71,7 +72,7 @@ def judge(
     if stop is not None and stop.enforced:
         decision = Decision(False, True, stop.reason, 0, stop.until_ms, first)
     else:
-        shelved = ledger.shelved(record, t - settings.window_seconds * SECOND, t, facts.event_id)
+        shelved = ledger.shelved(record, t - pair.window_ms, t, facts.event_id)
         reason, remaining, cooldown = budget.spend(pair, shelved, t, facts.event_id, settings, now)
         if cooldown is None:
             decision = _admitted(reason, remaining)
@@ -85,9 +86,7 @@ def judge(
                 if speaker is not None:
                     runaway.note_trip(speaker, cooldown.until_ms)
 
-    needed = max(
-        settings.window_seconds * SECOND, settings.cooldown_seconds * SECOND, stop.wait_ms if stop else 0
-    )
+    needed = max(pair.window_ms, settings.cooldown_seconds * SECOND, stop.wait_ms if stop else 0)
     ledger.save_pair(record, now, now + needed + DAY)
     if room is not None:
         ledger.save_conversation(record.conversation_id, room, now, needed)
@@ -101,26 +100,16 @@ def witness(ledger: Ledger, facts: PairFacts, settings: Settings, now: int) -> N
     room = record.conversation
     assert room is not None
     # A redelivered message is no news: a crash loop replays people's messages too.
-    if facts.event_id is not None and ledger.count_delivery(record, facts, 0, now) > 1:
-        return
-    if facts.sender_id == facts.receiver_id:
+    is_news = ledger.count_delivery(record, facts, 0, now) == 1
+    if is_news and facts.sender_id == facts.receiver_id:
         runaway.note_reply(room, facts.receiver_id, t, settings)
-    else:
+    elif is_news:
         runaway.start_afresh(room)
-        if room.has_stops:
-            room.has_stops = False
-            for stopped in ledger.stopped_pairs(record):
-                for stop in (stopped.pair.stop, stopped.pair.redelivery):
-                    if stop and not stop.over:
-                        # Someone who spoke well before the stop, in a backlog, has not seen it.
-                        old = t < stop.since_ms - settings.quiet_seconds * SECOND
-                        if old and facts.timestamp_ms is not None and stop is stopped.pair.stop:
-                            room.has_stops = True
-                        else:
-                            stop.over = True
-                            stop.until_ms = min(stop.until_ms, max(t, stop.since_ms))
-                            ledger.end_history(stop.entry, stop.until_ms)
-                ledger.save_pair(stopped, now, now + DAY)
+        had_stops, room.has_stops = room.has_stops, False
+        for each in ledger.stopped_pairs(record) if had_stops else ():
+            for stop in runaway.end_stops(room, each.pair, t, facts.timestamp_ms is not None, settings):
+                ledger.end_history(stop.entry, stop.until_ms)
+            ledger.save_pair(each, now, now + DAY)
     ledger.save_conversation(record.conversation_id, room, now)
 
 
@@ -134,7 +123,7 @@ def _screen(
     settings: Settings,
     now: int,
 ) -> Stop | None:
-    deliveries = 1 if facts.event_id is None else ledger.count_delivery(record, facts, room.epoch, now)
+    deliveries = ledger.count_delivery(record, facts, room.epoch, now)
     if deliveries > runaway.MAX_DELIVERIES:
         return runaway.note_redelivery(room, record.pair, now, settings)
     stop = record.pair.stop

@@ -137,6 +137,20 @@ def start_afresh(room: Conversation, bot: str | None = None) -> None:
     room.epoch += 1
 
 
+def end_stops(room: Conversation, pair: Pair, t: int, dated: bool, settings: Settings) -> list[Stop]:
+    """A person spoke at `t`, by the platform's clock if `dated`. Returns the pair's stops that this ends."""
+    ended = []
+    for stop in (pair.stop, pair.redelivery):
+        if not stop or stop.over:
+            continue
+        if dated and stop is pair.stop and t < stop.since_ms - settings.quiet_seconds * SECOND:
+            room.has_stops = True  # someone who spoke well before the stop, in a backlog, has not seen it
+        else:
+            stop.over, stop.until_ms = True, min(stop.until_ms, max(t, stop.since_ms))
+            ended.append(stop)
+    return ended
+
+
 def speaker_for(room: Conversation, sender: str, receiver: str, t: int, settings: Settings) -> Speaker:
     for speaker in room.speakers:
         if speaker.sender == sender and speaker.receiver == receiver:

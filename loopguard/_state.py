@@ -89,3 +89,4 @@ class Conversation(Struct, omit_defaults=True, gc=False):
     replied_ms: int = 0
     epoch: int = 0  # people's messages and releases so far; deliveries are counted within one epoch
     has_stops: bool = False
+    unfiled: list[int] = []  # fingerprints of the latest events, each delivered once

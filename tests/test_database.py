@@ -127,7 +127,7 @@ def test_prune_gives_space_back(open_guard, clock, database):
     reasons(guard, [bot(conversation_id=n, event_id="e") for n in range(2000)])
     clock.tick(timedelta(days=2))
     pruned = database.prune()
-    assert pruned.rows == 6000 and pruned.bytes_after < 60_000 < pruned.bytes_before
+    assert pruned.rows == 4000 and pruned.bytes_after < 60_000 < pruned.bytes_before
     assert guard.check(bot()).should_reply
 
 

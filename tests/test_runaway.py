@@ -125,6 +125,24 @@ def test_a_crash_loop_is_not_excused_by_the_person_in_its_backlog(open_guard, cl
     assert guard.check(backlog[1]).should_reply
 
 
+def test_redelivery_is_remembered_past_other_events_and_the_pairs_own_state(open_guard, clock):
+    guard = open_guard(runaway=ENFORCE)
+    backlog = [bot(n, event_id=n) for n in range(15)]
+    for _ in range(3):
+        assert all(guard.check(facts).should_reply for facts in backlog)
+        clock.tick(timedelta(hours=9))
+    guard.prune()
+    assert guard.inspect() == []
+    assert set(reasons(guard, backlog)) == {"runaway_redelivery"}
+    assert [(each.state, each.budget) for each in guard.inspect()] == [("filtered", 20)]
+
+
+def test_a_message_that_a_cooldown_suppressed_was_not_delivered(open_guard):
+    guard = open_guard(maxEventsPerWindow=1, runaway=ENFORCE)
+    assert reasons(guard, [bot(0), bot(0), *[bot(1, event_id="e")] * 5])[2:] == ["cooldown"] * 5
+    assert guard.check(bot(60, event_id="e")).should_reply
+
+
 def test_one_event_may_reach_many_of_our_bots(open_guard):
     guard = open_guard(runaway=ENFORCE)
     assert set(reasons(guard, [bot(0, event_id="e", receiver_id=f"ours{n}") for n in range(6)])) == {

@@ -17,6 +17,7 @@ from loopguard._time import DAY, FOREVER
 
 HISTORY_MS = 30 * DAY
 SHELVE_ABOVE, KEEP_INLINE = 32, 4  # events in a pair's own row; the default budget never reaches the shelf
+_FILE_AT = 12  # new event ids in a conversation's own row
 
 decode_pair = msgspec.json.Decoder(Pair).decode
 decode_conversation = msgspec.json.Decoder(Conversation).decode
@@ -115,14 +116,12 @@ _SAVE_CONVERSATION = compiled(
     .values(keep_until_ms=_later(conversations.c.keep_until_ms), **_bound("state")),
     "keep state row",
 )
-_DELIVERY = "conversation_id fingerprint epoch count keep_until_ms"
-_ADD_DELIVERY = _insert(deliveries, _DELIVERY, "OR IGNORE")
-_SAVE_DELIVERY = _insert(deliveries, _DELIVERY, "OR REPLACE")
+_SAVE_DELIVERY = _insert(deliveries, "conversation_id fingerprint count keep_until_ms", "OR REPLACE")
 _DELIVERED = compiled(
     select(deliveries.c["count"])
-    .filter_by(**_bound("conversation_id", "fingerprint", "epoch"))
+    .filter_by(**_bound("conversation_id", "fingerprint"))
     .where(deliveries.c.keep_until_ms > bindparam("now")),
-    "conversation_id fingerprint epoch now",
+    "conversation_id fingerprint now",
 )
 _ADD_HISTORY = _insert(history, " ".join(history.c.keys()[1:]))
 _ENTRY = history.update().where(history.c.id == bindparam("entry"))
@@ -208,12 +207,26 @@ class Ledger:
 
     def count_delivery(self, record: Record, facts: PairFacts, epoch: int, now: int) -> int:
         """How often this event has now come in this epoch. It is remembered for a day after each time."""
-        key = (record.conversation_id, self.fingerprints.of_delivery(facts), epoch)
-        if self.execute(_ADD_DELIVERY, (*key, 1, now + DAY)).rowcount:
+        row_id, room = record.conversation_id, record.conversation
+        if facts.event_id is None or room is None:
             return 1
-        (before,) = self.execute(_DELIVERED, (*key, now)).fetchone() or (0,)
-        self.execute(_SAVE_DELIVERY, (*key, before + 1, now + DAY))
-        return int(before + 1)
+        fingerprint = self.fingerprints.of_delivery(facts, epoch)
+        if fingerprint in room.unfiled:
+            room.unfiled.remove(fingerprint)
+            count = 2
+        elif found := self.execute(_DELIVERED, (row_id, fingerprint, now)).fetchone():
+            count = found[0] + 1
+        else:
+            # New events wait in the conversation's row, which is written anyway, to be filed together.
+            room.unfiled.append(fingerprint)
+            if len(room.unfiled) >= _FILE_AT:
+                self._cursor.executemany(
+                    _SAVE_DELIVERY, [(row_id, new, 1, now + DAY) for new in room.unfiled]
+                )
+                room.unfiled.clear()
+            return 1
+        self.execute(_SAVE_DELIVERY, (row_id, fingerprint, count, now + DAY))
+        return count
 
     def add_history(self, entry: HistoryEntry, now: int) -> int:
         """Record a trip, stop, hold or release. Each is synced to disk before the caller hears of it."""

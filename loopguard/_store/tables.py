@@ -59,7 +59,7 @@ deliveries = Table(
     metadata,
     Column("conversation_id", Integer, primary_key=True),
     Column("fingerprint", Integer, primary_key=True),
-    *_required(Integer, "epoch", "count", "keep_until_ms"),
+    *_required(Integer, "count", "keep_until_ms"),
     sqlite_with_rowid=False,
 )
 

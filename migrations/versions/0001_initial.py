@@ -54,7 +54,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "deliveries",
-        *required(sa.Integer, "conversation_id fingerprint epoch count keep_until_ms"),
+        *required(sa.Integer, "conversation_id fingerprint count keep_until_ms"),
         sa.PrimaryKeyConstraint("conversation_id", "fingerprint"),
         sqlite_with_rowid=False,
     )

@@ -15,6 +15,7 @@ with tempfile.TemporaryDirectory() as folder, freeze_time("2026-05-28 20:26:40")
     reasons(guard, [bot(0, conversation_id="busy", event_id=n) for n in range(40)])
     reasons(guard, [bot(0, conversation_id="tripped")] * 51)
     reasons(guard, [bot(0, conversation_id="retried", event_id="e")] * 3)
+    reasons(guard, [bot(0, conversation_id="retried", event_id="once")])
     for room, turns in (("stopped", 9), ("looping", 8)):
         for n in range(-turns, 0):
             reasons(

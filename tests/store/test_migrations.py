@@ -42,6 +42,8 @@ def test_a_released_database_opens_whole(fixture, tmp_path, clock):
             "runaway_repeats",
         ]
         assert guard.check(bot(0, conversation_id="retried", event_id="e")).reason == "runaway_redelivery"
+        again = reasons(guard, [bot(0, conversation_id="retried", event_id="once")] * 3)
+        assert again == ["duplicate", "duplicate", "runaway_redelivery"]
         guard.check(ours(-5, conversation_id="looping"))
         assert guard.check(bot(0, conversation_id="looping", text="ok")).reason == "runaway_repeats"
 
