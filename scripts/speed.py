@@ -1,5 +1,7 @@
 """The cost of a decision, beside its peers and the floor. All rows take turns, so they share the noise."""
 
+import asyncio
+import compileall
 import itertools
 import json
 import logging
@@ -19,7 +21,7 @@ from pyrate_limiter import Rate, RateItem, SQLiteBucket
 
 from loopguard import Guard, PairFacts
 
-ROUNDS, BATCH = 9, 4000
+ROUNDS, BATCH, WARM = 9, 4000, 20_000
 START = 1_780_000_000_000
 OFF = {"runaway": {"mode": "off"}}
 TEXT = "I rebased the branch and the cache test passes now. Could you look at the index change in step {}?"
@@ -73,17 +75,9 @@ class Stream(Row):
     def __init__(self, name, folder):
         super().__init__(name, None, traffic(1000, 5000))
         self.folder = folder
-        self.command = [
-            LOOPGUARD,
-            "check",
-            "--db",
-            folder / "stream.db",
-            "--from",
-            "slack",
-            "--self-id",
-            "BSELF",
-        ]
-        self.time(20_000)
+        native = ["--from", "slack", "--self-id", "BSELF"]
+        self.command = [LOOPGUARD, "check", "--db", folder / "stream.db", *native]
+        self.time(WARM)
 
     def time(self, count):
         with (self.folder / "in").open("w") as file:
@@ -94,6 +88,37 @@ class Stream(Row):
 
     def round(self):
         self.means.append((self.time(5 * BATCH) - self.time(0)) / (5 * BATCH))
+
+
+class Awaited(Row):
+    def round(self):
+        async def run(batch):
+            start = time.perf_counter()
+            for item in batch:
+                await self.call(item)
+            self.means.append((time.perf_counter() - start) / BATCH)
+
+        asyncio.run(run(list(itertools.islice(self.inputs, BATCH))))
+
+
+def plugin(folder):
+    """A request to the plugin's child and its answer, over the same pipes that the gateway uses."""
+    (config := folder / "plugin.json").write_text("{}")
+    command = [sys.executable, "-m", "loopguard.openclaw.child", folder, folder / "plugin.db", config]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1, text=True)
+    child.stdout.readline()
+
+    def request(facts):
+        where = {"OriginatingChannel": "slack", "OriginatingTo": f"channel:{facts.conversation_id}"}
+        who = {"ChatId": facts.conversation_id, "SenderId": facts.sender_id, "SenderIsBot": True}
+        what = {"MessageSid": facts.event_id, "Timestamp": facts.timestamp_ms, "RawBody": facts.text}
+        return json.dumps({"type": "message", "id": 1} | where | who | what) + "\n"
+
+    def ask(line):
+        child.stdin.write(line)
+        return child.stdout.readline()
+
+    return ask, map(request, traffic(1000, 5000)), WARM, lambda answer: '"veto": null' in answer
 
 
 def slack_payload(facts):
@@ -147,9 +172,22 @@ def peers(folder):
 def ours(folder):
     serial = itertools.count()
 
-    def row(name, block, inputs, warm=20_000, suppressed=False):
-        guard = Guard(folder / f"{next(serial)}.db", {"channels": {"defaults": {"botLoopProtection": block}}})
-        return Row(name, guard.check, inputs, warm, lambda decision: decision.suppressed == suppressed)
+    def guard(block):
+        return Guard(folder / f"{next(serial)}.db", {"channels": {"defaults": {"botLoopProtection": block}}})
+
+    def row(name, block, inputs, warm=WARM, suppressed=False):
+        return Row(name, guard(block).check, inputs, warm, lambda decision: decision.suppressed == suppressed)
+
+    def stopped():
+        block = {"runaway": {"mode": "enforce", "maxTurns": 1}}
+        turns = itertools.islice(traffic(1000, 5000, replies=True), 4000)
+        return block, itertools.chain(turns, itertools.islice(traffic(1000, 5000), 2000, None))
+
+    def warmed(method):
+        ready, inputs = guard({}), traffic(1000, 5000)
+        for facts in itertools.islice(inputs, WARM):
+            ready.check(facts)
+        return getattr(ready, method), inputs
 
     large = {"maxEventsPerWindow": 2000}
     return [
@@ -159,11 +197,14 @@ def ours(folder):
         row("admitted and answered (each of the two calls)", {}, traffic(1000, 200_000, replies=True)),
         row("suppressed", {}, traffic(1000, 500), 22_000, suppressed=True),
         row("suppressed, runaway off", OFF, traffic(1000, 500), 22_000, suppressed=True),
+        row("suppressed by an enforced runaway stop", *stopped(), suppressed=True),
         row("admitted, 100,000 pairs", {}, traffic(100_000, 5000), 1_200_000),
-        row("admitted, 100,000 pairs, runaway off", OFF, traffic(100_000, 5000), 1_200_000),
         row("admitted, 10 pairs, budget 20, 95% used", {}, traffic(10, 3200)),
         row("admitted, 10 pairs, budget 2,000, 95% used", large, traffic(10, 32), 30_000),
         Stream("`check` stream, Slack payloads, 1,000 pairs", folder),
+        Row("`peek`", *warmed("peek")),
+        Awaited("`acheck`", *warmed("acheck")),
+        Row("the plugin's child, there and back", *plugin(folder)),
     ]
 
 
@@ -188,6 +229,8 @@ def start_up(folder):
 
 def main():
     logging.disable()
+    compileall.compile_dir("loopguard", quiet=1)  # as installing does
+    print("Filling the databases; this takes a few minutes.", file=sys.stderr)
     print(f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {os.cpu_count()} cores\n")
     with tempfile.TemporaryDirectory() as name:
         os.environ["OPENCLAW_STATE_DIR"] = name  # so that the commands find no config

@@ -31,7 +31,7 @@ class Scratch(Ledger):
         _outcomes.create(connection)
         super().__init__(connection)
         self.execute("PRAGMA journal_mode = OFF").fetchall()
-        self.execute("PRAGMA cache_size = -16384")
+        self.execute("PRAGMA cache_size = -8192")
         self.execute("BEGIN")  # never committed
 
     def note(self, *outcome: object) -> None:
