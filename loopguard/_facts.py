@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import Literal
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 from loopguard._errors import InputError
 from loopguard._time import LATEST
@@ -48,6 +48,8 @@ def as_channel(value: object) -> str:
     name = as_id(value, "channel")
     if name not in PLATFORMS and (meant := normalize("NFKC", name).strip(" \t.").lower()) in PLATFORMS:
         raise InputError(f"channel must be written {meant!r}")
+    if not is_normalized("NFC", name):  # or one name would have two budgets
+        raise InputError("channel must be written with composed accents (Unicode NFC)")
     return name
 
 

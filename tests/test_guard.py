@@ -32,7 +32,7 @@ def test_facts_are_immutable_and_take_integer_ids():
         *[("sender_id", value) for value in (None, True, 1.0, b"x", "x" * 1025, "\ud800")],
         *[("timestamp_ms", value) for value in (-1, 1_780_000_000.5, 2**63, "5", True, float("nan"))],
         ("sender_is_bot", "false"),
-        *[("channel", value) for value in ("Slack", "slack ", "slack.", "ｓlack")],
+        *[("channel", value) for value in ("Slack", "slack ", "slack.", "ｓlack", "cafe\u0301")],
         ("text", 5),
     ],
 )
