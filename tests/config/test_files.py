@@ -75,10 +75,10 @@ def test_includes_that_are_refused(write, include, said):
 
 
 def test_include_roots(write, monkeypatch):
-    write("../shared/a.json", {"irc": block(windowSeconds=4)})
-    monkeypatch.setenv("OPENCLAW_INCLUDE_ROOTS", f"/nowhere{os.pathsep}~/shared")
+    write("../common/a.json", {"irc": block(windowSeconds=4)})
+    monkeypatch.setenv("OPENCLAW_INCLUDE_ROOTS", f"/nowhere{os.pathsep}~/common")
     assert (
-        Config(write("r.json", {"channels": {"$include": "../shared/a.json"}})).settings("irc").window_seconds
+        Config(write("r.json", {"channels": {"$include": "../common/a.json"}})).settings("irc").window_seconds
         == 4
     )
 
