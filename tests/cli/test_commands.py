@@ -4,6 +4,7 @@ import pty
 import select
 import signal
 import subprocess
+from functools import partial
 
 import click
 import pytest
@@ -154,7 +155,9 @@ def test_watch_follows_a_running_guard_in_a_terminal(open_guard, db):
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1"}
     arguments = command("db", "inspect", "--watch", "--db", db)
-    with subprocess.Popen(arguments, stdout=terminal, env=environment, cwd=ROOT) as watcher:
+    # A run started with `&` ignores Ctrl-C, and so would its children.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(arguments, stdout=terminal, env=environment, cwd=ROOT, preexec_fn=heed) as watcher:
         shown = b""
         try:
             for wanted in (b"No bot activity", b"1 suppressed"):
@@ -162,8 +165,10 @@ def test_watch_follows_a_running_guard_in_a_terminal(open_guard, db):
                     assert select.select([screen], [], [], 60)[0]
                     shown += os.read(screen, 4096)
                 reasons(guard, [bot(sender_id="@" + "long" * 30)] * 2)
-        finally:
             watcher.send_signal(signal.SIGINT)
+            watcher.wait(60)
+        finally:
+            watcher.kill()
     os.close(screen), os.close(terminal)
     assert watcher.returncode == 0 and b"[31m" not in shown and b"1/1 in 1m" in shown
     assert max(map(len, click.unstyle(shown.decode()).splitlines())) <= 80
