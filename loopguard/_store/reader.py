@@ -25,7 +25,7 @@ def connect(path: Path | None, options: str = "", timeout: float = 0) -> Connect
     uri = f"{path.as_uri()}?{options}" if path else ""
 
     def driver() -> sqlite3.Connection:
-        return sqlite3.connect(uri, timeout, uri=True, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(uri, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
 
     return create_engine("sqlite://", creator=driver, poolclass=NullPool).connect()
 
