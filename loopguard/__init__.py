@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from loopguard import adapters
     from loopguard._config import Config
     from loopguard._database import Database
-    from loopguard._errors import ConfigError, InputError, LoopguardError, StoreError
-    from loopguard._facts import Decision, PairFacts
     from loopguard._guard import Guard
+    from loopguard._model.errors import ConfigError, InputError, LoopguardError, StoreError
+    from loopguard._model.facts import Decision, PairFacts
+    from loopguard._model.reports import HistoryEntry, Hold, PairStatus
     from loopguard._replay import Replay
-    from loopguard._reports import HistoryEntry, Hold, PairStatus
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +37,15 @@ if not TYPE_CHECKING:
         if name == "adapters":
             return import_module("loopguard.adapters")
         if name in __all__:
-            for module in ("errors", "facts", "reports", "config", "database", "guard", "replay"):
+            for module in (
+                "model.errors",
+                "model.facts",
+                "model.reports",
+                "config",
+                "database",
+                "guard",
+                "replay",
+            ):
                 if value := getattr(import_module(f"loopguard._{module}"), name, None):
                     globals()[name] = value
                     return value

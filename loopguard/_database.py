@@ -5,15 +5,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Self, Unpack
 
-from loopguard._errors import InputError, StoreError
-from loopguard._reports import Filters, HistoryEntry, Hold, PairStatus, Pruned, Released, Scope
-from loopguard._runaway import start_afresh
+from loopguard._model.errors import InputError, StoreError
+from loopguard._model.reports import Filters, HistoryEntry, Hold, PairStatus, Pruned, Released, Scope
+from loopguard._model.time import LATEST, now_ms
+from loopguard._rules.runaway import start_afresh
 from loopguard._store import controls, housekeeping, queries
 from loopguard._store.backup import backup
 from loopguard._store.reader import beside, read
 from loopguard._store.tables import REVISION
 from loopguard._store.writer import Writer
-from loopguard._time import LATEST, now_ms
 
 _MILLISECOND = timedelta(milliseconds=1)
 

@@ -4,17 +4,17 @@ import asyncio
 import logging
 import os
 
-from loopguard import _judge
 from loopguard._config import Config, ConfigSource
 from loopguard._database import Database
-from loopguard._errors import InputError, StoreError
-from loopguard._facts import Decision, PairFacts
-from loopguard._reports import HistoryEntry
-from loopguard._settings import Settings
+from loopguard._model.errors import InputError, StoreError
+from loopguard._model.facts import Decision, PairFacts
+from loopguard._model.reports import HistoryEntry
+from loopguard._model.settings import Settings
+from loopguard._model.time import MINUTE, now_ms
+from loopguard._model.wording import announce
+from loopguard._rules import engine as _judge
 from loopguard._store import housekeeping
 from loopguard._store.ledger import Ledger
-from loopguard._time import MINUTE, now_ms
-from loopguard._wording import announce
 
 log = logging.getLogger("loopguard")
 

@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Self
 
-from loopguard import _judge
 from loopguard._config import Config, ConfigSource
 from loopguard._config.blocks import MAX_WHOLE
-from loopguard._errors import InputError, StoreError
-from loopguard._facts import PairFacts
-from loopguard._settings import Settings
+from loopguard._model.errors import InputError, StoreError
+from loopguard._model.facts import PairFacts
+from loopguard._model.settings import Settings
+from loopguard._rules import engine as _judge
 from loopguard._store import faults
 from loopguard._store.scratch import Scratch
 

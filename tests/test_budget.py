@@ -7,8 +7,8 @@ from datetime import timedelta
 import pytest
 
 from loopguard import Decision, Guard
-from loopguard._lines import facts_from
 from loopguard._store import ledger
+from loopguard.adapters._lines import facts_from
 from tests.helpers import DATA, T0, bot, config_with, ours, person, reasons, sql
 
 TRACES = [json.loads(line) for line in (DATA / "openclaw-decisions.jsonl").read_text().splitlines()]

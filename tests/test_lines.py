@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopguard import InputError, PairFacts
-from loopguard._lines import MAX_LINE, echo_of, facts_from, read_objects
+from loopguard.adapters._lines import MAX_LINE, echo_of, facts_from, read_objects
 from tests.helpers import LINE, damaged
 
 

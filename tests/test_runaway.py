@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from loopguard._fingerprint import Fingerprints
+from loopguard._rules.text import Fingerprints
 from scripts import loops
 from tests.helpers import T0, bot, ours, person, reasons
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, get_args
 
 from loopguard._config.files import Node
-from loopguard._errors import ConfigError
-from loopguard._facts import as_id, printable
-from loopguard._settings import Mode
+from loopguard._model.errors import ConfigError
+from loopguard._model.facts import as_id, printable
+from loopguard._model.settings import Mode
 
 BLOCK = "botLoopProtection"
 OPENCLAW_KEYS = ("enabled", "maxEventsPerWindow", "windowSeconds", "cooldownSeconds")

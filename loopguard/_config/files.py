@@ -10,8 +10,8 @@ from typing import Any
 import pyjson5
 
 from loopguard._config import paths
-from loopguard._errors import ConfigError
-from loopguard._facts import printable
+from loopguard._model.errors import ConfigError
+from loopguard._model.facts import printable
 
 MAX_BYTES = 4 * 2**20  # all files together, counted each time they are included
 MAX_INCLUDED_BYTES = 2 * 2**20

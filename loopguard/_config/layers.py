@@ -12,8 +12,8 @@ from loopguard._config.channels import ANY_OTHER, CHANNELS, account_id
 from loopguard._config.files import Loader, Node
 from loopguard._config.matching import Match
 from loopguard._config.tree import OVERLAY, Tree, TreeReader, as_mapping, dig, place
-from loopguard._facts import PairFacts, as_channel, printable
-from loopguard._settings import Settings
+from loopguard._model.facts import PairFacts, as_channel, printable
+from loopguard._model.settings import Settings
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 log = logging.getLogger("loopguard")

@@ -7,7 +7,7 @@ from typing import Any
 from loopguard._config.blocks import BLOCK, OPENCLAW_KEYS, Block, KeyPath, nearest, read_block, spell
 from loopguard._config.channels import ANY_OTHER, CHANNELS, Channel
 from loopguard._config.files import Node
-from loopguard._facts import printable
+from loopguard._model.facts import printable
 
 OVERLAY = ("plugins", "entries", "loopguard", "config", "channels")
 

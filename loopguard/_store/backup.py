@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from loopguard._errors import StoreError
+from loopguard._model.errors import StoreError
 from loopguard._store import faults
 from loopguard._store.reader import driver_of, read
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from sqlalchemy import select
 
-from loopguard._reports import HistoryEntry, Hold, Kind, Released, Scope
-from loopguard._state import Conversation
+from loopguard._model.reports import HistoryEntry, Hold, Kind, Released, Scope
+from loopguard._model.state import Conversation
+from loopguard._model.time import FOREVER
 from loopguard._store import queries
 from loopguard._store.ledger import HISTORY_MS, Ledger, decode_conversation, decode_pair
 from loopguard._store.tables import conversations, history, holds, pairs
-from loopguard._time import FOREVER
 
 
 def hold(ledger: Ledger, scope: Scope, until: int | None, now: int) -> Hold:

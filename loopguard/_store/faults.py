@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import MsgspecError
 from sqlalchemy.exc import DBAPIError
 
-from loopguard._errors import StoreError
+from loopguard._model.errors import StoreError
 
 FAULTS = (sqlite3.Error, DBAPIError, OSError, MsgspecError)
 

@@ -5,9 +5,9 @@ from functools import cache
 import msgspec
 from sqlalchemy import Table, bindparam, select, tuple_
 
+from loopguard._model.time import DAY, FOREVER
 from loopguard._store.ledger import Ledger, encode
 from loopguard._store.tables import compiled, conversations, deliveries, history, holds, meta, pairs
-from loopguard._time import DAY, FOREVER
 
 SWEEP_EVERY = 256  # messages
 # A message adds at most one row to a table, so a sweep of more rows than that always catches up.

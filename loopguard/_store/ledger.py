@@ -7,13 +7,13 @@ import msgspec
 from sqlalchemy import Connection, Table, and_, bindparam, case, exists, func, literal_column, or_, select
 from sqlalchemy.sql import ColumnElement, Subquery
 
-from loopguard._facts import PairFacts
-from loopguard._fingerprint import Fingerprints
-from loopguard._reports import HistoryEntry
-from loopguard._state import Conversation, Pair, Shelf, Shelved
+from loopguard._model.facts import PairFacts
+from loopguard._model.reports import HistoryEntry
+from loopguard._model.state import Conversation, Pair, Shelf, Shelved
+from loopguard._model.time import DAY, FOREVER
+from loopguard._rules.text import Fingerprints
 from loopguard._store.reader import driver_of
 from loopguard._store.tables import compiled, conversations, deliveries, history, holds, meta, pairs, shelf
-from loopguard._time import DAY, FOREVER
 
 HISTORY_MS = 30 * DAY
 SHELVE_ABOVE, KEEP_INLINE = 32, 4  # events in a pair's own row; the default budget never reaches the shelf

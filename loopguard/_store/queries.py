@@ -8,11 +8,11 @@ import msgspec
 from sqlalchemy import Connection, Table, func, or_, select
 from sqlalchemy.sql import ColumnElement
 
-from loopguard._facts import Reason
-from loopguard._reports import HistoryEntry, Hold, PairStatus, Scope, State
+from loopguard._model.facts import Reason
+from loopguard._model.reports import HistoryEntry, Hold, PairStatus, Scope, State
+from loopguard._model.time import FOREVER, SECOND
 from loopguard._store import tables
 from loopguard._store.ledger import decode_conversation, decode_pair
-from loopguard._time import FOREVER, SECOND
 
 
 def within(table: Table, scope: Scope, or_any: bool = False) -> Iterator[ColumnElement[bool]]:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from loopguard._errors import StoreError
+from loopguard._model.errors import StoreError
 from loopguard._store import faults
 from loopguard._store.ledger import Ledger
 from loopguard._store.lock import FileLock

@@ -1,6 +1,6 @@
 from typing import Any
 
-from loopguard._facts import PairFacts, as_id
+from loopguard._model.facts import PairFacts, as_id
 from loopguard.adapters._fields import Fields
 
 _TURNS = (0, 19)  # ordinary messages and replies

@@ -1,5 +1,5 @@
-from loopguard._errors import InputError
-from loopguard._facts import PairFacts, as_id
+from loopguard._model.errors import InputError
+from loopguard._model.facts import PairFacts, as_id
 from loopguard.adapters._fields import Fields
 
 

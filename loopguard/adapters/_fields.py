@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from loopguard._errors import InputError
-from loopguard._facts import as_id, as_time
+from loopguard._model.errors import InputError
+from loopguard._model.facts import as_id, as_time
 
 T = TypeVar("T", str, int, bool)
 _KINDS = {str: "text", int: "an integer", bool: "true or false"}

@@ -1,4 +1,4 @@
-from loopguard._facts import PairFacts, as_id
+from loopguard._model.facts import PairFacts, as_id
 from loopguard.adapters._fields import Fields
 
 

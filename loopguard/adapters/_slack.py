@@ -1,4 +1,4 @@
-from loopguard._facts import PairFacts, as_id
+from loopguard._model.facts import PairFacts, as_id
 from loopguard.adapters._fields import Fields
 
 _TURN_SUBTYPES = (None, "", "bot_message", "file_share", "thread_broadcast")

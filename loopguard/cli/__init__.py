@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from loopguard import __version__
-from loopguard._errors import LoopguardError
+from loopguard._model.errors import LoopguardError
 from loopguard.cli import check, config, db, openclaw, replay, steer
 
 

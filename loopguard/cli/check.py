@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import click
 
 import loopguard
-from loopguard._errors import LoopguardError
+from loopguard._model.errors import LoopguardError
 from loopguard.cli import options
 
 
@@ -26,7 +26,7 @@ def check(file: BinaryIO, db: str, config: str | None, **native: Any) -> None:
       loopguard check --from slack --self-id B0123 events.jsonl
       echo '{"channel":"irc","conversationId":"c","senderId":"a","receiverId":"b"}' | loopguard check
     """
-    from loopguard import _lines as lines
+    from loopguard.adapters import _lines as lines
 
     adapt = options.adapter(**native)
     out = sys.stdout.buffer

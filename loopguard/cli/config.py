@@ -5,8 +5,8 @@ import json
 import click
 
 import loopguard
-from loopguard._errors import ConfigError
-from loopguard._facts import printable
+from loopguard._model.errors import ConfigError
+from loopguard._model.facts import printable
 from loopguard.cli import options
 from loopguard.cli.output import print_json
 

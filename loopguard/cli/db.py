@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import loopguard
-from loopguard._time import now_ms
+from loopguard._model.time import now_ms
 from loopguard.cli import options
 from loopguard.cli.output import print_json
 

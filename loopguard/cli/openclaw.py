@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopguard._time import format_duration, format_time, now_ms
+from loopguard._model.time import format_duration, format_time, now_ms
 from loopguard.cli import options
 from loopguard.cli.output import print_json
 

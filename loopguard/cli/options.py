@@ -11,12 +11,12 @@ import click
 
 import loopguard
 from loopguard._config import paths
-from loopguard._errors import InputError
-from loopguard._facts import PLATFORMS, PairFacts, as_id
-from loopguard._time import parse_duration
+from loopguard._model.errors import InputError
+from loopguard._model.facts import PLATFORMS, PairFacts, as_id
+from loopguard._model.time import parse_duration
 
 if TYPE_CHECKING:
-    from loopguard._lines import Adapter
+    from loopguard.adapters._lines import Adapter
 
 F = TypeVar("F", bound=Callable[..., Any])
 

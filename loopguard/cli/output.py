@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from loopguard._lines import camel
+from loopguard.adapters._lines import camel
 
 
 @cache

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 import click
 
 import loopguard
-from loopguard import _lines as lines
-from loopguard._errors import InputError
+from loopguard._model.errors import InputError
+from loopguard.adapters import _lines as lines
 from loopguard.cli import options
 from loopguard.cli.output import print_json
 

@@ -10,10 +10,10 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from loopguard._facts import printable
-from loopguard._reports import HistoryEntry, Hold, PairStatus
-from loopguard._time import format_duration, format_time
-from loopguard._wording import HOW_TO_ENFORCE, WHY
+from loopguard._model.facts import printable
+from loopguard._model.reports import HistoryEntry, Hold, PairStatus
+from loopguard._model.time import format_duration, format_time
+from loopguard._model.wording import HOW_TO_ENFORCE, WHY
 
 if TYPE_CHECKING:
     from loopguard._replay import PairReplay, Totals

@@ -13,7 +13,7 @@ from loopguard._config import Config
 from loopguard._config.blocks import BLOCK, MAX_WHOLE, OPENCLAW_KEYS, KeyPath, spell
 from loopguard._config.channels import ANY_OTHER, CHANNELS
 from loopguard._config.tree import OVERLAY, Level, Tree, as_mapping, dig, place
-from loopguard._settings import Settings
+from loopguard._model.settings import Settings
 
 BUDGET = "maxEventsPerWindow"
 _DEFAULTS = ("defaults",)

@@ -12,10 +12,10 @@ from typing import Any
 from loopguard import __version__
 from loopguard._config import Config
 from loopguard._config.files import Loader
-from loopguard._errors import ConfigError, LoopguardError
 from loopguard._guard import Guard
-from loopguard._lines import read_objects
-from loopguard._time import now_ms
+from loopguard._model.errors import ConfigError, LoopguardError
+from loopguard._model.time import now_ms
+from loopguard.adapters._lines import read_objects
 from loopguard.openclaw import backstop, folder
 from loopguard.openclaw.hooks import Hooks, senders
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from loopguard._config import Config
-from loopguard._facts import PairFacts
+from loopguard._model.facts import PairFacts
 from loopguard.adapters._fields import Fields
 from loopguard.adapters._telegram import STAND_INS
 

@@ -18,7 +18,7 @@ from loopguard._config.blocks import BLOCK, KeyPath, spell
 from loopguard._config.files import Loader, Node
 from loopguard._config.tree import OVERLAY, dig, place
 from loopguard._database import Database
-from loopguard._errors import GatewayError
+from loopguard._model.errors import GatewayError
 from loopguard.openclaw import backstop, folder
 
 ENTRY, SETTINGS = OVERLAY[:-2], OVERLAY[:-1]

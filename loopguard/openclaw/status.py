@@ -10,7 +10,7 @@ from loopguard._config import Config, paths
 from loopguard._config.files import Loader
 from loopguard._config.tree import dig
 from loopguard._database import Database
-from loopguard._errors import ConfigError, GatewayError
+from loopguard._model.errors import ConfigError, GatewayError
 from loopguard.openclaw import backstop, folder
 from loopguard.openclaw.install import ENTRY, SETTINGS
 

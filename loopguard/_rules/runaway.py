@@ -4,10 +4,10 @@ A *turn* is a bot's message that follows our answer to it within `quietSeconds`.
 unbroken run of turns. A bot that we never answer, or that takes its time, never gets past its first turn.
 """
 
-from loopguard._facts import Reason
-from loopguard._settings import Settings
-from loopguard._state import Conversation, Pair, Speaker, Stop
-from loopguard._time import DAY, SECOND
+from loopguard._model.facts import Reason
+from loopguard._model.settings import Settings
+from loopguard._model.state import Conversation, Pair, Speaker, Stop
+from loopguard._model.time import DAY, SECOND
 
 CHUNK_GAP_MS = 2 * SECOND  # no model answers this fast, so messages this close are one long message
 MAX_CHUNKS = 8  # beyond this it is a stream of messages after all

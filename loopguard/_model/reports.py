@@ -3,7 +3,7 @@
 from dataclasses import astuple, dataclass
 from typing import Literal, TypedDict
 
-from loopguard._facts import Reason, as_channel, as_id, printable
+from loopguard._model.facts import Reason, as_channel, as_id, printable
 
 State = Literal["held", "stopped", "cooldown", "filtered", "ok"]
 Kind = Literal["trip", "stop", "would_stop", "hold", "release"]

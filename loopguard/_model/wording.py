@@ -1,8 +1,8 @@
 """Verdicts in an operator's words, shared by the log and the reports."""
 
-from loopguard._facts import Reason, printable
-from loopguard._reports import HistoryEntry
-from loopguard._time import format_duration, format_time
+from loopguard._model.facts import Reason, printable
+from loopguard._model.reports import HistoryEntry
+from loopguard._model.time import format_duration, format_time
 
 WHY: dict[Reason | None, str] = {
     "budget_exceeded": "over budget",

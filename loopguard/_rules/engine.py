@@ -2,14 +2,13 @@
 
 from functools import lru_cache
 
-from loopguard import _budget as budget
-from loopguard import _runaway as runaway
-from loopguard._facts import Decision, PairFacts, Reason
-from loopguard._reports import HistoryEntry, Kind
-from loopguard._settings import Settings
-from loopguard._state import Conversation, Speaker, Stop
+from loopguard._model.facts import Decision, PairFacts, Reason
+from loopguard._model.reports import HistoryEntry, Kind
+from loopguard._model.settings import Settings
+from loopguard._model.state import Conversation, Speaker, Stop
+from loopguard._model.time import DAY, FOREVER, SECOND
+from loopguard._rules import budget, runaway
 from loopguard._store.ledger import Ledger, Record
-from loopguard._time import DAY, FOREVER, SECOND
 
 PERSON = Decision(True, False, "person")
 OWN_MESSAGE = Decision(False, False, "own_message")

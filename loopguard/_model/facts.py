@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 from unicodedata import is_normalized, normalize
 
-from loopguard._errors import InputError
-from loopguard._time import LATEST
+from loopguard._model.errors import InputError
+from loopguard._model.time import LATEST
 
 MAX_ID_LENGTH = 1024
 PLATFORMS = ("discord", "feishu", "googlechat", "matrix", "mattermost", "slack", "telegram")

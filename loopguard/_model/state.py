@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from loopguard._facts import Reason
+from loopguard._model.facts import Reason
 
 
 class Cooldown(Struct, gc=False):

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, BinaryIO
 
-from loopguard._errors import InputError
-from loopguard._facts import Decision, PairFacts
+from loopguard._model.errors import InputError
+from loopguard._model.facts import Decision, PairFacts
 
 MAX_LINE = 2**20  # characters
 NOT_A_MESSAGE = Decision(False, False, "not_a_message")

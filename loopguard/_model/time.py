@@ -3,7 +3,7 @@
 import re
 import time
 
-from loopguard._errors import InputError
+from loopguard._model.errors import InputError
 
 SECOND = 1000
 MINUTE = 60 * SECOND

@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 
-from loopguard._facts import Reason
-from loopguard._settings import Settings
-from loopguard._state import Cooldown, Pair, Shelved
-from loopguard._time import SECOND
+from loopguard._model.facts import Reason
+from loopguard._model.settings import Settings
+from loopguard._model.state import Cooldown, Pair, Shelved
+from loopguard._model.time import SECOND
 
 # Only events that arrive newest first can pile cooldowns up. The latest ones are those worth keeping.
 MAX_LATER_COOLDOWNS = 15

@@ -6,7 +6,7 @@ from hashlib import blake2b
 
 import msgspec
 
-from loopguard._facts import PairFacts
+from loopguard._model.facts import PairFacts
 
 _encode = msgspec.json.Encoder().encode
 _EMOJI_NAME = re.compile(r":[a-z0-9_+-]+:")  # how Slack, Discord and Mattermost spell emoji

@@ -1,0 +1,1 @@
+"""One file a rule, and the engine that orders them. No SQL, no clock and no logging."""
