@@ -71,11 +71,19 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {  # key: (field of Se
 }
 
 
+TOP_KEYS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS))
+RUNAWAY_KEYS = tuple(key.partition(".")[2] for key in KEYS if "." in key)
+
+
 def read_block(parent: Node, path: KeyPath, prefix: str = "") -> Block:
     """Validate the object at `path`, whose last key is in `parent`. Errors never quote a value."""
     node = parent[path[-1]]
     if not isinstance(node, Node):
         raise _invalid(parent, path, "must be an object")
+    return read_keys(node, path, prefix)
+
+
+def read_keys(node: Node, path: KeyPath, prefix: str = "") -> Block:
     block: Block = {}
     for key, value in node.items():
         here, name = (*path, key), prefix + key
@@ -87,10 +95,8 @@ def read_block(parent: Node, path: KeyPath, prefix: str = "") -> Block:
             except ValueError as wanted:
                 raise _invalid(node, here, f"must be {wanted}") from None
         else:
-            known = dict.fromkeys(
-                each.removeprefix(prefix).partition(".")[0] for each in KEYS if each.startswith(prefix)
-            )
-            guess = nearest(key, known, 0.6)
+            known = RUNAWAY_KEYS if prefix else TOP_KEYS
+            guess = f"runaway: {{{key}}}" if key in RUNAWAY_KEYS else nearest(key, known, 0.6)
             hint = f"Did you mean {guess}?" if guess else f"The keys are {', '.join(known)}."
             raise _invalid(node, here, f"is not a setting. {hint}")
     return block

@@ -1,13 +1,13 @@
 """Reading JSON5 and its `$include`s. The files hold tokens, so no error quotes any of their content."""
 
+import json
 import os
 import re
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-import pyjson5
 
 from loopguard._config import paths
 from loopguard._model.errors import ConfigError
@@ -61,18 +61,7 @@ class Loader:
         self._bytes += len(data)
         if self._bytes > MAX_BYTES or len(self.files) > MAX_INCLUDES:
             raise _error(path, f"the config is over the limit of 4 MiB or {MAX_INCLUDES} files, in all")
-        text = data.decode("utf-8-sig", "replace")
-        try:
-            return pyjson5.decode(text, maxdepth=MAX_DEPTH)
-        except pyjson5.Json5NestingTooDeep:
-            problem = f"nested more than {MAX_DEPTH} deep"
-        except pyjson5.Json5DecoderException as error:
-            near = re.search(r"near (\d+)", error.message or "")
-            line = len((text[: int(near[1])] if near else text).splitlines()) or 1
-            unclosed = isinstance(error, pyjson5.Json5EOF)
-            problem = f"line {line}: not valid JSON5 in UTF-8" + " (empty, or left unclosed)" * unclosed
-        # Raised out here, so that the parser's exception, with the half-read document, is not attached.
-        raise _error(path, problem)
+        return _decode(data.decode("utf-8-sig", "replace"), path)
 
     def _resolve(self, value: Any, chain: tuple[Path, ...], depth: int) -> Any:
         if not isinstance(value, (Mapping, list, tuple)):
@@ -129,6 +118,24 @@ class Loader:
         if problem:
             raise _error(chain[-1], f"the $include {path} {problem}")
         return self._resolve(self._parse(path), (*chain, path), depth)
+
+
+def _decode(text: str, path: Path) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)  # what OpenClaw writes, and a thousand times as fast
+    import json5
+
+    try:
+        return json5.loads(text)
+    except RecursionError:
+        problem = "nested too deeply"
+    except ValueError as error:
+        line = re.match(r"<string>:(\d+)", str(error))
+        unclosed = line is None or "end of input" in str(error)
+        problem = f"line {line[1] if line else 1}: not valid JSON5 in UTF-8"
+        problem += " (empty, or left unclosed)" * unclosed
+    # Raised out here, so that the parser's exception, which quotes the file, is not attached.
+    raise _error(path, problem)
 
 
 def _merge(base: Any, over: Any) -> Any:

@@ -7,11 +7,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from loopguard._config import strays
 from loopguard._config.blocks import KEYS, Block, Value
 from loopguard._config.channels import ANY_OTHER, CHANNELS, account_id
 from loopguard._config.files import Loader, Node
 from loopguard._config.matching import Match
-from loopguard._config.tree import OVERLAY, Tree, TreeReader, as_mapping, dig, place
+from loopguard._config.tree import OVERLAY, Level, Tree, TreeReader, as_mapping, dig, place
+from loopguard._model.errors import ConfigError
 from loopguard._model.facts import PairFacts, as_channel, printable
 from loopguard._model.settings import Settings
 
@@ -36,6 +38,10 @@ class Config:
         warnings: list[str] = []
         self.native = TreeReader(document, ("channels",), warnings).tree
         self.overlay = TreeReader(document, OVERLAY, warnings).tree
+        if bare := strays.bare_block(document):
+            defaults = self.native.setdefault("defaults", Level(("defaults",)))
+            defaults.block = bare | (defaults.block or {})
+        warnings += self._what_is_unused(document)
         self.backstop: object = dig(document, BACKSTOP)
         self.warnings = tuple(warnings)
         for warning in () if quiet else warnings:
@@ -43,6 +49,22 @@ class Config:
         self._checked: set[str] = set()
         trees = (self.native, self.overlay)
         self._account = lru_cache(maxsize=256)(lambda channel, account: _Account(trees, channel, account))
+
+    def _what_is_unused(self, document: Node) -> list[str]:
+        """Warnings for settings in the wrong place; an error if those are the only ones there are."""
+        misplaced = list(strays.misplaced(document))
+        if any(
+            level.block
+            for tree in (self.native, self.overlay)
+            for top in tree.values()
+            for level in top.walk()
+        ):
+            return misplaced
+        if misplaced:
+            raise ConfigError(misplaced[0])
+        if document and not strays.is_openclaws(document):
+            return [f"{printable(document.file)} holds no loopguard settings, so the built-in ones apply"]
+        return []
 
     def settings(self, channel: str, account: str = "default", conversation: str | None = None) -> Settings:
         found = self._account(channel, account)

@@ -72,8 +72,8 @@ class TreeReader:
             for name, node in _children(dig(document, root[:-1]), root[-1]).items()
             if name != BLOCK
         }
-        if isinstance(above := dig(document, root[:-1]), Node):
-            self._find_strays(above, root[:-1], only=root[-1])
+        if isinstance(top := dig(document, root), Node):
+            self._find_strays(top, root)
 
     def _level(self, node: Node, path: KeyPath, row: Channel, is_room: bool = False) -> Level:
         level = Level(path)
@@ -107,13 +107,13 @@ class TreeReader:
                         self._warn(child, where, f"a name cannot be looked up offline; write {row.room_hint}")
         return level
 
-    def _find_strays(self, node: Node, path: KeyPath, only: str | None = None) -> None:
+    def _find_strays(self, node: Node, path: KeyPath) -> None:
         for key, child in node.items():
             if key == BLOCK:
                 if (here := (*path, key)) not in self._applied:
                     read_block(node, here)
                     self._warn(node, here, f"no block is taken there; write it {self._homes(path)}")
-            elif isinstance(child, Node) and only in (None, key):
+            elif isinstance(child, Node):
                 self._find_strays(child, (*path, key))
 
     def _homes(self, path: KeyPath) -> str:

@@ -101,7 +101,7 @@ def test_ten_includes_deep_load_and_a_bomb_does_not(write):
         (b'{token: "xoxb-SECRET"', "left unclosed"),
         (b"// SECRET", "empty"),
         (b'["SECRET"]', "must be an object"),
-        (b"{a:" * 5000, "nested more than 100"),
+        (b"{a:" * 5000, "nested too deeply"),
         (b" " * 2**22 + b"{}", "4 MiB"),
         (b'{channels: {slack: {botLoopProtection: {enabled: "SECRET"}}}}', "true or false"),
     ],
@@ -138,3 +138,10 @@ def test_discovery(variables, existing, config, state, home, monkeypatch):
         home / config,
         home / state / "loopguard/loopguard.db",
     )
+
+
+@pytest.mark.parametrize("value", [r'"C:\Users\me"', r'"\ud83d"', "1e999", "-Infinity", "'a\\\r\nb'"])
+@pytest.mark.parametrize("key", ['"other"', "other"])
+def test_whatever_openclaw_reads_elsewhere_in_the_file_is_read(write, key, value):
+    text = f'{{{key}: {value}, "channels": {json.dumps({"irc": block(windowSeconds=4)})}}}'
+    assert Config(write("a.json", text.encode())).settings("irc").window_seconds == 4

@@ -149,3 +149,41 @@ def test_any_json_gives_settings_or_a_config_error(document):
         assert str(error).isprintable()
     else:
         assert config.settings("matrix", "a", "!r") == Config(config.own_keys()).settings("matrix", "a", "!r")
+
+
+def test_a_bare_block_is_the_shared_default(tmp_path):
+    bare = {"maxEventsPerWindow": 3, "runaway": {"maxTurns": 50}}
+    (file := tmp_path / "bare.json5").write_text(json.dumps(bare))
+    for source in (bare, file, Config(bare).own_keys()):
+        found = Config(source).settings("feishu")
+        assert (found.max_events_per_window, found.max_turns) == (3, 50)
+    mixed = bare | {"channels": {"slack": limit(9)}}
+    assert [budget(mixed, channel) for channel in ("slack", "irc")] == [9, 3]
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ({"maxEventPerWindow": 3}, "Did you mean maxEventsPerWindow"),
+        ({"maxTurns": 3}, "Did you mean runaway"),
+        ({"windowSeconds": 3, "colour": 1}, "colour is not a setting"),
+        (limit(3), "botLoopProtection is not applied"),
+        ({"defaults": limit(3)}, "defaults.botLoopProtection is not applied"),
+        ({"slack": {"maxEventsPerWindow": 3}}, "slack.maxEventsPerWindow is not applied"),
+        ({"channels": {"defaults": {"cooldownSeconds": 3}}}, "defaults.cooldownSeconds is not applied"),
+        ({"plugins": {"entries": {"loopguard": {"config": limit(3)}}}}, "is not applied"),
+    ],
+)
+def test_a_config_with_no_setting_that_can_be_used_is_refused(config, said):
+    with pytest.raises(ConfigError, match=said):
+        Config(config)
+
+
+def test_only_what_looks_meant_for_us_is_warned_of():
+    real = {"gateway": {}, "agents": {"maxTurns": 3}, "plugins": {"entries": {"other": {"botIds": []}}}}
+    assert Config(real).warnings == Config({}).warnings == ()
+    assert "no loopguard settings" in Config({"limit": 3}).warnings[0]
+    assert (
+        "slack.botIds is not applied"
+        in Config({"channels": {"slack": limit(3) | {"botIds": []}}}).warnings[0]
+    )
