@@ -1,6 +1,7 @@
 """The operator's side of a guard: looking into its database, and steering it."""
 
 import os
+import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Self, Unpack
@@ -11,10 +12,12 @@ from loopguard._model.time import LATEST, now_ms
 from loopguard._rules.runaway import start_afresh
 from loopguard._store import controls, housekeeping, queries
 from loopguard._store.backup import backup
-from loopguard._store.reader import beside, read
+from loopguard._store.connections import beside
+from loopguard._store.reader import read
 from loopguard._store.tables import REVISION
 from loopguard._store.writer import Writer
 
+_TURN_FOR_GUARDS = 0.01  # seconds between batches; longer than a waiting guard sleeps
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -43,8 +46,7 @@ class Database:
 
     def upgrade(self) -> tuple[str | None, str]:
         """Create the file or migrate it. Returns its schema revision before (None if new) and after."""
-        self._writer.create()
-        return self._writer.found_revision, REVISION
+        return self._writer.create(), REVISION
 
     def ping(self) -> None:
         """Raise `StoreError` unless the file can be locked for writing now."""
@@ -96,7 +98,8 @@ class Database:
         cursors: dict[str, list[int]] = {}
         while not cursors or any(cursors.values()):
             rows += self._writer.run(lambda ledger: housekeeping.prune_some(ledger, now_ms(), cursors))
-        self._writer.run(housekeeping.give_space_back, end="")
+            time.sleep(_TURN_FOR_GUARDS)
+        self._writer.run(housekeeping.give_space_back, end=None)
         return Pruned(rows, before, self._size())
 
     def verify(self) -> list[str]:

@@ -67,7 +67,7 @@ class Guard(Database):
             )
         settings = self.config.settings(facts.channel, facts.account_id, facts.conversation_id)
         self.config.warn_if_blind(facts, settings)
-        if decision := _judge.unjudged(facts, settings):
+        if (decision := _judge.unjudged(facts, settings)) is not None:
             if commit and _judge.wants_evidence(settings):
                 self._witness(facts, settings)
             return decision

@@ -99,7 +99,7 @@ class Replay:
         self._now = max(self._now, t or 0)
         settings = self._config.settings(facts.channel, facts.account_id, facts.conversation_id)
         self._config.warn_if_blind(facts, settings)
-        if _judge.unjudged(facts, settings):
+        if _judge.unjudged(facts, settings) is not None:
             totals.other += 1
             if _judge.wants_evidence(settings):
                 _judge.witness(self._real, facts, settings, self._now)

@@ -131,3 +131,6 @@ class Decision:
     """When the suppression ends; None if there is none, or for a hold with no end."""
     tripped: bool = False
     """True only for the event that began a suppression."""
+
+    def __bool__(self) -> bool:
+        return self.should_reply

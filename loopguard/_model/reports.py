@@ -3,6 +3,7 @@
 from dataclasses import astuple, dataclass
 from typing import Literal, TypedDict
 
+from loopguard._model.errors import InputError
 from loopguard._model.facts import Reason, as_channel, as_id, printable
 
 State = Literal["held", "stopped", "cooldown", "filtered", "ok"]
@@ -29,6 +30,8 @@ class Scope:
 
     @classmethod
     def of(cls, filters: Filters) -> "Scope":
+        for name in filters.keys() - Filters.__annotations__.keys():
+            raise InputError(f"{name!r} is not a filter. They are channel, account, conversation and bot.")
         if filters.get("channel") is not None:
             as_channel(filters["channel"])
         return cls(**{name: None if value is None else as_id(value, name) for name, value in filters.items()})

@@ -9,8 +9,9 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from loopguard._model.errors import StoreError
-from loopguard._store import faults
-from loopguard._store.reader import driver_of, read
+from loopguard._store import faults, posix
+from loopguard._store.connections import driver_of
+from loopguard._store.reader import read
 
 
 def backup(source: Path, destination: Path, timeout: float) -> None:
@@ -18,17 +19,23 @@ def backup(source: Path, destination: Path, timeout: float) -> None:
 
     def copy(connection: Connection) -> None:
         try:
-            with closing(sqlite3.connect(partial.name)) as target:
-                driver_of(connection).backup(target)
+            copy_into(partial.name, driver_of(connection))
         except sqlite3.Error as error:
             raise faults.explain(destination, error) from error
 
     try:
         with tempfile.NamedTemporaryFile(dir=destination.parent, prefix=".loopguard-") as partial:
-            read(source, timeout, copy)
-            os.fsync(partial)
+            read(source, timeout, copy, as_it_is=True)
+            posix.sync(partial.fileno())
             os.link(partial.name, destination)  # unlike a rename, this never overwrites
     except FileExistsError:
         raise StoreError(f"{destination} exists, and a backup never overwrites. Choose a new name.") from None
     except OSError as error:
         raise StoreError(f"Cannot write the backup {destination}: {error.strerror}.") from error
+
+
+def copy_into(name: str, source: sqlite3.Connection) -> None:
+    """The copy is not in WAL mode until a guard opens it, so it stands alone, and can be told for a copy."""
+    with closing(sqlite3.connect(name)) as target:
+        source.backup(target)
+        target.execute("PRAGMA journal_mode = DELETE").close()

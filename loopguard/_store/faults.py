@@ -5,16 +5,32 @@ import sqlite3
 from pathlib import Path
 
 from msgspec import MsgspecError
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from loopguard._model.errors import StoreError
+from loopguard._model.facts import printable
 
-FAULTS = (sqlite3.Error, DBAPIError, OSError, MsgspecError)
+# SQLite has no checksums, so damage often reaches us as a row that is missing or holds the wrong type.
+_SIGNS_OF_DAMAGE = (MsgspecError, UnicodeError, LookupError, TypeError, ArithmeticError)
+FAULTS = (sqlite3.Error, SQLAlchemyError, OSError, *_SIGNS_OF_DAMAGE)
 
 LOCKED = "is locked by another program. Close that program, or let its transaction end"
 GONE = (
     "was deleted, moved or emptied while in use. Put it back, "
     "or run `loopguard db upgrade` on that path to start an empty one"
+)
+SPLIT = (
+    "is open in a program whose -wal or -shm file was deleted, or lies in another folder. "
+    "A guard mends that at its next message or when it stops: wait for one of those, then try again"
+)
+MOUNTED = (
+    "is mounted by itself, so the -wal file that holds its latest events would be neither shared nor kept. "
+    "Mount its folder instead"
+)
+NO_WAL = "cannot be put in WAL mode. Keep it on a local disk, not a network or virtual-machine share"
+OLDER_GUARD = (
+    "has an older schema and is in use, and an older guard could not go on if it changed. Restart the guard "
+    "on this version (OpenClaw: `loopguard openclaw install`), or stop it and run `loopguard db upgrade`"
 )
 FOREIGN = "is not a loopguard database, and was left untouched. Choose another path"
 _CORRUPT = (
@@ -54,4 +70,4 @@ def explain(path: Path, error: BaseException) -> StoreError:
     if isinstance(cause, OSError):
         return fault(path, f"{_BY_ERRNO.get(cause.errno or 0, _DENIED)} ({cause.strerror})")
     code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
-    return fault(path, f"{_BY_SQLITE_CODE.get(code, _CORRUPT)} ({cause})")
+    return fault(path, f"{_BY_SQLITE_CODE.get(code, _CORRUPT)} ({printable(str(cause)[:200])})")

@@ -60,8 +60,9 @@ def prune_some(ledger: Ledger, now: int, cursors: dict[str, list[int]]) -> int:
 
 
 def give_space_back(ledger: Ledger) -> None:
-    ledger.execute("VACUUM")
-    ledger.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    if ledger.empty_log():  # with a reader in the way, the rewritten file would only pile up in the log
+        ledger.execute("VACUUM")
+        ledger.empty_log()
 
 
 def _step(ledger: Ledger, table: Table, after: list[int], horizon: int, rows: int) -> tuple[int, list[int]]:

@@ -12,7 +12,7 @@ from loopguard._model.reports import HistoryEntry
 from loopguard._model.state import Conversation, Pair, Shelf, Shelved
 from loopguard._model.time import DAY, FOREVER
 from loopguard._rules.text import Fingerprints
-from loopguard._store.reader import driver_of
+from loopguard._store.connections import driver_of
 from loopguard._store.tables import compiled, conversations, deliveries, history, holds, meta, pairs, shelf
 
 HISTORY_MS = 30 * DAY
@@ -147,7 +147,8 @@ class Record(msgspec.Struct, gc=False):
 
 
 class Ledger:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, timeout: float = 0) -> None:
+        self.timeout = timeout
         self.connection = connection
         self.driver = driver_of(connection)
         self._cursor = self.driver.cursor()
@@ -159,6 +160,17 @@ class Ledger:
     def close(self) -> None:
         self._cursor.close()
         self.connection.close()
+
+    def wait_for_locks(self, timeout: float) -> None:
+        self.timeout = -1.0  # matches no request, in case we are interrupted before SQLite has the new value
+        self.execute(f"PRAGMA busy_timeout = {round(timeout * 1000)}").fetchall()
+        self.timeout = timeout
+
+    def empty_log(self) -> bool:
+        """Move the log into the file, unless a reader needs it. Waiting for one would stall every guard."""
+        self.wait_for_locks(0)
+        busy, _, _ = self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not busy
 
     def load(self, facts: PairFacts, now: int, with_conversation: bool) -> Record:
         a, b = facts.sender_id, facts.receiver_id

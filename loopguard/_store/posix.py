@@ -1,50 +1,131 @@
-"""The lock that every loopguard writer takes, in a file beside the database.
+"""All that is particular to POSIX: the writers' lock, syncing, owners, mounts and `fork`."""
 
-SQLite's own lock already makes decisions atomic. This one is also held through the checkpoint that a
-commit may run after SQLite has let go, so that no commit of ours can overlap a checkpoint of ours (which
-can corrupt the log in SQLite up to 3.51.2). It also lets just one process create and migrate a file.
-"""
-
-import fcntl
 import os
+import re
+import threading
 import time
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
-from loopguard._store import faults
-from loopguard._store.reader import beside
+try:
+    import fcntl
+except ImportError:
+    raise ImportError("loopguard needs Linux or macOS. On Windows, run it in WSL.", name="fcntl") from None
 
-_TRY = fcntl.LOCK_EX | fcntl.LOCK_NB
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.004
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.004  # seconds
+
+
+def pauses(timeout: float) -> Iterator[None]:
+    """Sleep before each step, until `timeout` is used up. No clock is read: it may step or be frozen."""
+    pause = _FIRST_PAUSE
+    while timeout > 0:
+        time.sleep(pause)
+        yield
+        timeout -= pause
+        pause = min(2 * pause, _LONGEST_PAUSE)
 
 
 class FileLock:
-    def __init__(self, database: Path) -> None:
-        self._database = database
-        self.path = beside(database, "-lock")
-        self.is_new = not self.path.exists()
-        self._file = open(  # noqa: SIM115 - held until close()
-            self.path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600)
+    """The lock that every loopguard writer takes, in a file beside the database.
+
+    SQLite's own lock already makes decisions atomic. This one is also held through the checkpoint that a
+    commit may run after SQLite has let go, so that no commit of ours can overlap a checkpoint of ours (which
+    can corrupt the log in SQLite up to 3.51.2). It also lets just one process create and migrate a file.
+    """
+
+    def __init__(self, path: Path, database: Path) -> None:
+        self.path = path
+        self.is_new = not path.exists()
+        self.file = open(  # noqa: SIM115 - held until close()
+            path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600)
         )
-        self._fd = self._file.fileno()
-        if self.is_new and os.geteuid() == 0 and database.exists():  # sudo must not lock the owner out
-            owner = database.stat()
-            os.fchown(self._fd, owner.st_uid, owner.st_gid)
+        self._fd = self.file.fileno()
+        if self.is_new and database.exists():
+            give_to_owner_of(database, path)
+        # Not a method: Python may raise KeyboardInterrupt on entering one, and the lock would stay held.
+        self.release = partial(fcntl.flock, self._fd, fcntl.LOCK_UN)
 
-    def acquire(self, timeout: float) -> None:
-        # flock has no timeout of its own. Pauses are added up, because the clock may be stepped or frozen.
-        pause = _FIRST_PAUSE
-        while True:
-            try:
-                return fcntl.flock(self._fd, _TRY)
-            except BlockingIOError:
-                if timeout <= 0:
-                    raise faults.fault(self._database, faults.LOCKED) from None
-            time.sleep(pause)
-            timeout -= pause
-            pause = min(2 * pause, _LONGEST_PAUSE)
+    def acquire(self, timeout: float) -> bool:
+        return self._try() or any(self._try() for _ in pauses(timeout))  # flock has no timeout of its own
 
-    def release(self) -> None:
-        fcntl.flock(self._fd, fcntl.LOCK_UN)
+    def _try(self) -> bool:
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
-    def close(self) -> None:
-        self._file.close()
+
+def sync(fd: int) -> None:
+    """Flush a file to the disk."""
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+        with suppress(OSError):  # some volumes refuse it, and SQLite then settles for fsync too
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(fd)
+
+
+def give_to_owner_of(model: Path, path: Path) -> None:
+    """Under sudo, hand a new file to the user who must go on using it."""
+    if os.geteuid() == 0:
+        owner = model.stat()
+        os.chown(path, owner.st_uid, owner.st_gid)
+
+
+def is_stranger_to(status: os.stat_result) -> bool:
+    """Whether files that SQLite made for us would shut the owner out. As root, it hands them over."""
+    return os.geteuid() not in (0, status.st_uid)
+
+
+def is_ours(path: Path) -> bool:
+    return path.stat().st_uid == os.geteuid()
+
+
+def is_mounted_alone(path: Path) -> bool:
+    """Whether a file is itself a mount point, as `docker run -v FILE:FILE` makes it. Only Linux has that."""
+    try:
+        mounts = Path("/proc/self/mountinfo").read_bytes()
+    except OSError:
+        return False
+    spelt = re.sub(rb"[ \t\n\\]", lambda found: b"\\%03o" % ord(found[0]), os.fsencode(path))
+    return any(line.split(b" ")[4] == spelt for line in mounts.splitlines())
+
+
+# No connection may cross a fork. SQLite keeps track of its locks for the whole process, so the child would
+# believe that it holds the parent's, even on connections that it opens itself, and the two would overwrite
+# each other. So a fork waits for every read to end and closes every writer; each side then reconnects.
+
+
+class Connected(Protocol):
+    mutex: "threading.RLock"
+
+    def disconnect(self) -> None: ...
+
+
+no_fork = threading.RLock()  # hold it for as long as a short-lived connection is open
+_long_lived: weakref.WeakSet[Connected] = weakref.WeakSet()
+_held_for_fork = ExitStack()
+
+
+def disconnect_before_fork(writer: Connected) -> None:
+    with no_fork:
+        _long_lived.add(writer)
+
+
+def _before_fork() -> None:
+    _held_for_fork.enter_context(no_fork)
+    for writer in list(_long_lived):
+        _held_for_fork.enter_context(writer.mutex)
+        writer.disconnect()
+
+
+def _after_fork() -> None:
+    # Emptied before any lock is let go, since another thread may be waiting to fork and fill it again.
+    _held_for_fork.pop_all().close()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

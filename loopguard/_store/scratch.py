@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import Column, Integer, MetaData, Table, Text, bindparam, func, select
 
-from loopguard._store import migrate
+from loopguard._store import migrate, posix
+from loopguard._store.connections import connect
 from loopguard._store.ledger import Ledger
-from loopguard._store.reader import connect
 from loopguard._store.tables import compiled
 
 _PAIR = ("channel", "account", "conversation", "bot_a", "bot_b")
@@ -27,7 +27,8 @@ _NOTE = compiled(
 class Scratch(Ledger):
     def __init__(self) -> None:
         connection = connect(None)
-        migrate.upgrade(connection)
+        with posix.no_fork:
+            migrate.upgrade(connection)
         _outcomes.create(connection)
         super().__init__(connection)
         self.execute("PRAGMA journal_mode = OFF").fetchall()

@@ -36,9 +36,6 @@ def hold(duration: timedelta | None, db: str, as_json: bool, **selection: Any) -
 
     _require(selection)
     with loopguard.Database(db) as database:
-        if not database.path.exists():
-            database.upgrade()
-            click.echo(f"Created {database.path}: no guard has used that path yet.", err=True)
         held = database.hold(duration, **selection)
     if as_json:
         print_json(held)

@@ -111,7 +111,7 @@ with open("filler", "wb") as filler:
     filler.write(bytes(1_500_000))
 answered = 0
 try:
-    while guard.check(bot(conversation_id=answered)):
+    while guard.check(bot(conversation_id=answered)).should_reply:
         answered += 1
 except StoreError as error:
     print(error)

@@ -53,16 +53,16 @@ def test_a_later_revision_applies_on_open_or_not_at_all(open_guard, db, tmp_path
         reasons(guard, [bot(0)] * 2)
     scripts = shutil.copytree(migrate.SCRIPTS, tmp_path / "migrations")
     monkeypatch.setattr(migrate, "SCRIPTS", scripts)
-    for module in ("reader", "writer"):
+    for module in ("connections", "reader", "session"):
         monkeypatch.setattr(f"loopguard._store.{module}.REVISION", "next")
     head = f"from alembic import op\nrevision, down_revision = 'next', '{tables.REVISION}'\n"
     good = head + "def upgrade():\n    op.execute('CREATE TABLE more (x)')\n"
-    with pytest.raises(StoreError, match="older schema"):
-        Database(db).inspect()
     (scripts / "versions/next.py").write_text(good + "    op.execute('no such statement')\n")
     with pytest.raises(StoreError):
         open_guard()
     (scripts / "versions/next.py").write_text(good)
+    assert len(Database(db).inspect()) == 1
+    assert sql(db, "SELECT * FROM alembic_version") == [(tables.REVISION,)]
     assert open_guard().check(bot(1)).reason == "cooldown"
     assert sql(db, "SELECT * FROM more") == []
 

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from loopguard._store import writer
+from loopguard._store import posix
 from tests.helpers import ROOT, bot, python, reasons, sql
 
 RACER = """
@@ -92,7 +92,7 @@ def test_kills_at_random_moments_lose_nothing(tmp_path):
 
 def test_what_begins_or_ends_a_suppression_is_synced_and_nothing_else(open_guard, monkeypatch):
     synced = []
-    monkeypatch.setattr(writer, "_sync", lambda path: synced.append(path.name))
+    monkeypatch.setattr(posix, "sync", lambda fd: synced.append(os.fstat(fd).st_ino))
     guard = open_guard(maxEventsPerWindow=2)
     assert [(guard.check(bot(0)).tripped, len(synced)) for _ in range(4)] == [
         (False, 0),
@@ -102,7 +102,7 @@ def test_what_begins_or_ends_a_suppression_is_synced_and_nothing_else(open_guard
     ]
     guard.hold(all=True)
     guard.release(all=True)
-    assert synced == ["guard.db-wal"] * 3
+    assert synced == [os.stat(f"{guard.path}-wal").st_ino] * 3
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
@@ -120,7 +120,7 @@ def test_the_sync_reaches_the_kernel_before_the_verdict_is_written(open_guard, d
 def test_no_commit_of_ours_can_overlap_a_checkpoint_of_ours(open_guard, db):
     """Checkpoints run inside COMMIT, so our lock must be held around all of it."""
     guard, held = open_guard(), []
-    ledger, _ = guard._writer._open
+    ledger = guard._writer._session.ledger
     execute = ledger.execute
 
     def is_locked():
@@ -140,7 +140,7 @@ def test_no_commit_of_ours_can_overlap_a_checkpoint_of_ours(open_guard, db):
     ledger.execute = spy
     guard.check(bot())
     guard.prune()
-    assert held == [True] * 4 and not is_locked()
+    assert held == [True] * 5 and not is_locked()
 
 
 def test_the_log_resets_under_steady_writing(open_guard, db):
