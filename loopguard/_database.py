@@ -4,13 +4,14 @@ import os
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Literal, Self, Unpack
 
 from loopguard._model.errors import InputError, StoreError
-from loopguard._model.reports import Filters, HistoryEntry, Hold, PairStatus, Pruned, Released, Scope
+from loopguard._model.facts import as_channel, as_id
+from loopguard._model.reports import HistoryEntry, Hold, Mark, MarkKind, PairStatus, Pruned, Released, Usage
+from loopguard._model.scope import Filters, Scope
 from loopguard._model.time import LATEST, now_ms
-from loopguard._rules.runaway import start_afresh
-from loopguard._store import controls, housekeeping, queries
+from loopguard._store import controls, health, housekeeping, queries
 from loopguard._store.backup import backup
 from loopguard._store.connections import beside
 from loopguard._store.reader import read
@@ -63,10 +64,20 @@ class Database:
         return read(self.path, self._timeout, lambda db: list(queries.holds(db, scope, now_ms()).values()))
 
     def history(self, since: timedelta | None = None, **filters: Unpack[Filters]) -> list[HistoryEntry]:
-        """Trips, stops, holds and releases, newest first; with `since`, those active that recently."""
+        """Suppressions, releases and notices, newest first; with `since`, those active that recently."""
         scope = Scope.of(filters)
         start = 0 if since is None else now_ms() - since // _MILLISECOND
         return read(self.path, self._timeout, lambda db: queries.history(db, scope, start))
+
+    def usage(self, **filters: Unpack[Filters]) -> list[Usage]:
+        """The last 24 hours' turns and their cost, by bot and conversation."""
+        scope = Scope.of(filters)
+        return read(self.path, self._timeout, lambda db: queries.usage(db, scope, now_ms()))
+
+    def marks(self, channel: str | None = None) -> list[Mark]:
+        """The senders that `mark` has named."""
+        scope = Scope.of({"channel": channel})
+        return read(self.path, self._timeout, lambda db: queries.marks(db, scope.channel))
 
     def hold(
         self, duration: timedelta | None = None, *, all: bool = False, **filters: Unpack[Filters]
@@ -80,12 +91,17 @@ class Database:
         return self._writer.run(lambda ledger: controls.hold(ledger, scope, until, now))
 
     def release(self, *, all: bool = False, **filters: Unpack[Filters]) -> Released:
-        """Lift the cooldowns, stops and holds inside the selection, and refill its budgets."""
+        """Lift the cooldowns, stops and holds inside the selection, and refill what it has used."""
         scope = _selection(filters, all)
-        return self._writer.run(
-            lambda ledger: controls.release(
-                ledger, scope, now_ms(), lambda room: start_afresh(room, scope.bot)
-            )
+        return self._writer.run(lambda ledger: controls.release(ledger, scope, now_ms()))
+
+    def mark(self, sender: str | int, kind: MarkKind | Literal["clear"], *, channel: str) -> None:
+        """Do durably what `botIds` or `exemptIds` does for a sender, or take that back."""
+        if kind not in ("bot", "exempt", "clear"):
+            raise InputError('A mark must be "bot", "exempt" or "clear".')
+        channel, sender_id = as_channel(channel), as_id(sender, "sender")
+        self._writer.run(
+            lambda ledger: controls.mark(ledger, channel, sender_id, None if kind == "clear" else kind)
         )
 
     def backup(self, destination: str | os.PathLike[str]) -> None:
@@ -94,18 +110,17 @@ class Database:
 
     def prune(self) -> Pruned:
         """Delete all dead state now, trusting the clock, and shrink the file."""
-        before, rows = self._size(), 0
-        cursors: dict[str, list[int]] = {}
-        while not cursors or any(cursors.values()):
-            rows += self._writer.run(lambda ledger: housekeeping.prune_some(ledger, now_ms(), cursors))
+        before, full_pass = self._size(), housekeeping.FullPass()
+        while full_pass.tables_left:
+            self._writer.run(lambda ledger: full_pass.step(ledger, now_ms()))
             time.sleep(_TURN_FOR_GUARDS)
         self._writer.run(housekeeping.give_space_back, end=None)
-        return Pruned(rows, before, self._size())
+        return Pruned(full_pass.deleted, before, self._size())
 
     def verify(self) -> list[str]:
         """What is wrong with the file; nothing if it is sound."""
         try:
-            return read(self.path, self._timeout, queries.problems)
+            return read(self.path, self._timeout, health.problems)
         except StoreError as error:
             return [str(error)]
 

@@ -1,103 +1,177 @@
 """The guard: settings, rules and store, tied together."""
 
 import asyncio
+import inspect
 import logging
 import os
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 
 from loopguard._config import Config, ConfigSource
 from loopguard._database import Database
+from loopguard._flow import Outcome, decide
+from loopguard._model.decisions import OWN_MESSAGE, PERSON, Decision, Notice
 from loopguard._model.errors import InputError, StoreError
-from loopguard._model.facts import Decision, PairFacts
-from loopguard._model.reports import HistoryEntry
+from loopguard._model.facts import PairFacts
+from loopguard._model.message import Wording
 from loopguard._model.settings import Settings
 from loopguard._model.time import MINUTE, now_ms
-from loopguard._model.wording import announce
-from loopguard._rules import engine as _judge
+from loopguard._rules import text
+from loopguard._rules.senders import classify
 from loopguard._store import housekeeping
 from loopguard._store.ledger import Ledger
 
 log = logging.getLogger("loopguard")
 
-_SHORT_WAIT = 0.25  # seconds; all that a person's message waits for each lock
+_SHORT_WAIT = 0.25  # seconds; all that a person's or our own message waits for each lock
+_PERSONS_PATIENCE = 0.5  # seconds that such a message waits in the queue of `acheck`
 
 
 class Guard(Database):
     """Decides whether to answer a message. Creates and migrates its file; safe across threads and processes.
 
-    `config` is the path of a JSON5 file shaped like `openclaw.json`, such a mapping, or a `Config`.
-    Assign a new `Config` to `guard.config` to change the settings of a running guard.
+    `config` is a block of settings, a document shaped like `openclaw.json`, the path of a JSON5 file that
+    holds either, or a `Config`. Assign a new `Config` to `guard.config` to change a running guard's settings.
+    `on_notice` gets each `Notice`, after the commit and outside every lock. It may be a coroutine function.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], config: ConfigSource | Config = None, *, timeout: float = 5
+        self,
+        path: str | os.PathLike[str],
+        config: ConfigSource | Config = None,
+        *,
+        timeout: float = 5,
+        on_notice: Callable[[Notice], object] | None = None,
     ) -> None:
+        if on_notice is not None and not callable(on_notice):
+            raise InputError("on_notice must be a function that takes a Notice.")
         self.config = config if isinstance(config, Config) else Config(config)
+        self.on_notice = on_notice
         super().__init__(path, timeout=timeout)
         self._until_sweep = self._swept_ms = 0
-        self._queue: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
+        self._queues: dict[int, ThreadPoolExecutor] = {}  # by process id: a thread does not survive a fork
         self.upgrade()
+        self._text_key = self._writer.run(lambda ledger: ledger.text_key, None)
 
     def check(self, facts: PairFacts) -> Decision:
         """Judge a message and record it. Raises `StoreError` for a bot's message that cannot be recorded."""
-        return self._decide(facts, True)
+        return self._check(facts, self._timeout).decision
 
     def peek(self, facts: PairFacts) -> Decision:
-        """What `check` would answer now. Nothing is spent or recorded."""
-        return self._decide(facts, False)
+        """What `check` would answer now. Nothing is spent, recorded or told."""
+        return self._judge(facts, self._timeout, commit=False).decision
 
     async def acheck(self, facts: PairFacts) -> Decision:
-        """`check` in a worker thread, so that neither the disk nor a lock stalls the event loop."""
-        if not getattr(facts, "sender_is_bot", False):
-            return await asyncio.to_thread(self.check, facts)
-        # Bots' messages queue: that keeps their order, and a locked file from tying up the host's threads.
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + self._timeout
-        queue = self._queue = (
-            self._queue if self._queue and self._queue[0] is loop else (loop, asyncio.Lock())
-        )
-        async with queue[1]:
-            return await asyncio.to_thread(
-                self._decide, facts, True, max(deadline - loop.time(), _SHORT_WAIT)
-            )
+        """`check` in a worker thread, so that neither the disk nor a lock stalls the event loop.
 
-    def _decide(self, facts: PairFacts, commit: bool, timeout: float | None = None) -> Decision:
+        Messages are judged in the order of the calls. A person's does not wait long behind the others: it
+        is admitted, and recorded when its turn comes.
+        """
+        sender = classify(facts, self._settings_for(facts))
+        is_bot = sender in ("bot", "exempt")
+        loop, deadline = asyncio.get_running_loop(), time.monotonic() + self._timeout
+
+        def check() -> Decision:
+            # Whole tenths, so that SQLite need not be given a new timeout for each message.
+            return self._check(facts, max(round(deadline - time.monotonic(), 1), 0), loop).decision
+
+        if (queue := self._queues.get(os.getpid())) is None:
+            queue = self._queues.setdefault(os.getpid(), ThreadPoolExecutor(1, "loopguard"))
+        queued = loop.run_in_executor(queue, check)
+        if not is_bot:
+            await asyncio.wait([queued], timeout=_PERSONS_PATIENCE)
+            if not queued.done() and not await asyncio.to_thread(self._is_marked, facts):
+                return OWN_MESSAGE if sender == "ours" else PERSON
+        return await queued
+
+    def close(self) -> None:
+        if queue := self._queues.pop(os.getpid(), None):
+            queue.shutdown(wait=False)
+        super().close()
+
+    def _settings_for(self, facts: PairFacts) -> Settings:
         if not isinstance(facts, PairFacts):
             raise InputError(
                 "Expected PairFacts. An adapter returns None for what is not a message: skip those."
             )
-        settings = self.config.settings(facts.channel, facts.account_id, facts.conversation_id)
-        self.config.warn_if_blind(facts, settings)
-        if (decision := _judge.unjudged(facts, settings)) is not None:
-            if commit and _judge.wants_evidence(settings):
-                self._witness(facts, settings)
-            return decision
+        return self.config.settings(facts.channel, facts.account_id, facts.conversation_id)
 
-        begun: list[HistoryEntry] = []
+    def _check(
+        self, facts: PairFacts, timeout: float, loop: asyncio.AbstractEventLoop | None = None
+    ) -> Outcome:
+        outcome = self._judge(facts, timeout, commit=True)
+        for notice in outcome.notices:
+            self._tell(notice, loop)
+        return outcome
 
-        def work(ledger: Ledger) -> Decision:
-            # The clock is read under the lock, so that events timed by it are recorded in order.
-            return _judge.judge(ledger, facts, settings, self._tick(ledger) if commit else now_ms(), begun)[0]
-
-        decision = self._writer.run(work, "COMMIT" if commit else "ROLLBACK", timeout)
-        if begun and commit:
-            for entry in begun:
-                log.warning("%s", announce(entry))
-        return decision
-
-    def _witness(self, facts: PairFacts, settings: Settings) -> None:
+    def _judge(self, facts: PairFacts, timeout: float, commit: bool) -> Outcome:
+        settings = self._settings_for(facts)
+        if facts.channel == "matrix":
+            self.config.warn_if_no_matrix_bots(facts, settings)
+        sender = classify(facts, settings)
+        if sender == "bot" or sender == "exempt":
+            return self._transact(facts, settings, timeout, commit)
+        passed = Outcome(OWN_MESSAGE if sender == "ours" else PERSON, sender)
+        if sender == "ours" and not (commit and settings.counts_turns):
+            return passed
         try:
-            self._writer.run(
-                lambda ledger: _judge.witness(ledger, facts, settings, self._tick(ledger)),
-                timeout=min(_SHORT_WAIT, self._timeout),
-            )
+            return self._transact(facts, settings, min(timeout, _SHORT_WAIT), commit)
         except StoreError as error:
+            if self._is_marked(facts):
+                return self._transact(facts, settings, timeout, commit)
             log.warning("A person's or our own message passed, but was not recorded: %s", error)
+            return passed
 
-    def _tick(self, ledger: Ledger) -> int:
-        """Read the clock, and do some housekeeping if it is due."""
-        now = now_ms()
-        self._until_sweep -= 1
-        if self._until_sweep < 0 or now - self._swept_ms > MINUTE:
-            self._until_sweep, self._swept_ms = housekeeping.SWEEP_EVERY, now
-            housekeeping.sweep(ledger, now)
-        return now
+    def _transact(self, facts: PairFacts, settings: Settings, timeout: float, commit: bool) -> Outcome:
+        wording: Wording | None = None
+
+        def work(ledger: Ledger) -> Outcome | None:
+            now = now_ms()  # read under the lock, so that events timed by it are recorded in order
+            if commit:
+                self._until_sweep -= 1
+                if self._until_sweep < 0 or not 0 <= now - self._swept_ms <= MINUTE:
+                    self._until_sweep, self._swept_ms = housekeeping.SWEEP_EVERY, now
+                    self._text_key = ledger.text_key  # a restored file has its own
+                    housekeeping.sweep(ledger, now)
+            return decide(ledger, facts, settings, now, wording)
+
+        if facts.sender_id == facts.receiver_id and text.has_text(facts.text):
+            wording = text.read(facts.text, self._text_key)
+        while (outcome := self._writer.run(work, "COMMIT" if commit else "ROLLBACK", timeout)) is None:
+            wording = text.read(facts.text or "", self._text_key)
+        return outcome
+
+    def _is_marked(self, facts: PairFacts) -> bool:
+        """Whether a sender is no person after all. Reading works while the file is locked, too."""
+        try:
+            marks = self.marks(facts.channel) if facts.sender_id != facts.receiver_id else []
+        except StoreError:
+            return False
+        return any(mark.sender_id == facts.sender_id for mark in marks)
+
+    def _tell(self, notice: Notice, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        log.warning("%s", notice.text)
+        try:
+            result = self.on_notice and self.on_notice(notice)
+            if inspect.isawaitable(result):
+                _run_soon(_logged(result), loop)
+        except Exception:
+            log.exception("on_notice failed.")
+
+
+async def _logged(telling: Awaitable[object]) -> None:
+    try:
+        await telling
+    except Exception:
+        log.exception("on_notice failed.")
+
+
+def _run_soon(telling: Coroutine[None, None, None], loop: asyncio.AbstractEventLoop | None) -> None:
+    """On the loop that asked for the verdict, if one did; else here and now."""
+    try:
+        loop = loop or asyncio.get_running_loop()
+    except RuntimeError:
+        asyncio.run(telling)
+    else:
+        asyncio.run_coroutine_threadsafe(telling, loop)

@@ -1,19 +1,22 @@
 """What some settings would have done to recorded traffic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby
 from typing import Self
 
 from loopguard._config import Config, ConfigSource
 from loopguard._config.blocks import MAX_WHOLE
+from loopguard._flow import decide
+from loopguard._model.decisions import Notice
 from loopguard._model.errors import InputError, StoreError
 from loopguard._model.facts import PairFacts
-from loopguard._model.settings import Settings
-from loopguard._rules import engine as _judge
+from loopguard._model.message import key_of
+from loopguard._model.state import Pair
+from loopguard._model.time import SECOND
+from loopguard._rules import budget, text
+from loopguard._rules.senders import classify
 from loopguard._store import faults
-from loopguard._store.scratch import Scratch
+from loopguard._store.scratch import Judged, Scratch
 
 SLOTS = 24
 
@@ -26,7 +29,7 @@ class Totals:
     would_stop: int = 0
     """Admitted, but the runaway rules would have suppressed them if enforced."""
     other: int = 0
-    """People's and our own messages, and what is not a message."""
+    """Our own messages, people's that are admitted, and what is not a message."""
     out_of_order: int = 0
     """Bots' messages older than the one before them."""
     smallest_budget: int = 1
@@ -50,13 +53,14 @@ class PairReplay:
 
 
 class Replay:
-    """Runs the real rules on scratch state. `add` each message, then read `totals` and `pairs()`."""
+    """Runs the real rules on scratch state. `add` messages, then read `totals`, `notices`, `pairs()`."""
 
     def __init__(self, config: ConfigSource | Config = None) -> None:
         self._config = config if isinstance(config, Config) else Config(config)
-        self.totals = Totals()
-        # The second gets the same traffic with no limit, to see how much of a budget it takes.
-        self._real, self._unlimited = Scratch(), Scratch()
+        self.notices: list[Notice] = []
+        self._totals = Totals()
+        self._budget_is_known = True
+        self._scratch = Scratch()
         self._now = self._previous = 0
 
     def __enter__(self) -> Self:
@@ -66,11 +70,19 @@ class Replay:
         self.close()
 
     def close(self) -> None:
-        self._real.close()
-        self._unlimited.close()
+        self._find_smallest_budget()  # so that the totals can still be read
+        self._scratch.close()
+
+    @property
+    def totals(self) -> Totals:
+        self._find_smallest_budget()
+        return self._totals
 
     def add(self, facts: PairFacts | None) -> None:
         """Replay the next message, as an adapter returned it. A bot's message must have a timestamp."""
+        if facts is None:
+            self._totals.other += 1
+            return
         try:
             self._take(facts)
         except faults.FAULTS as error:
@@ -78,56 +90,74 @@ class Replay:
 
     def pairs(self) -> Iterator[PairReplay]:
         """Each pair, those with the most suppressed first."""
-        first, last = self.totals.first_ms or 0, self.totals.last_ms or 0
-        rows = self._real.by_pair(first, last - first + 1, SLOTS)
-        for (channel, account, conversation, a, b), slots in groupby(rows, lambda row: row[:5]):
-            timeline, smallest = [(0, 0, 0)] * SLOTS, 1
-            for *_, slot, count, suppressed, would_stop, needed in slots:
-                timeline[slot] = (count - suppressed, suppressed, would_stop)
-                smallest = max(smallest, needed)
-            admitted, suppressed, would_stop = map(sum, zip(*timeline, strict=True))
+        first = self._totals.first_ms or 0
+        span = (self._totals.last_ms or 0) - first + 1
+        for (channel, account, conversation, a, b), rows in self._scratch.by_pair(ranked=True):
+            judged, timeline = list(rows), [(0, 0, 0)] * SLOTS
+            for each in judged:
+                slot = (each.stamp_ms - first) * SLOTS // span
+                admitted, suppressed, watched = timeline[slot]
+                timeline[slot] = (
+                    admitted + (not each.suppressed),
+                    suppressed + each.suppressed,
+                    watched + each.would_stop,
+                )
+            admitted, suppressed, watched = map(sum, zip(*timeline, strict=True))
+            needed = _smallest_budget(judged)
             yield PairReplay(
-                channel, account, conversation, (a, b), admitted, suppressed, would_stop, smallest, timeline
+                channel, account, conversation, (a, b), admitted, suppressed, watched, needed, timeline
             )
 
-    def _take(self, facts: PairFacts | None) -> None:
-        totals = self.totals
-        if facts is None:
-            totals.other += 1
-            return
-        t = facts.timestamp_ms
-        self._now = max(self._now, t or 0)
+    def _take(self, facts: PairFacts) -> None:
         settings = self._config.settings(facts.channel, facts.account_id, facts.conversation_id)
-        self._config.warn_if_blind(facts, settings)
-        if _judge.unjudged(facts, settings) is not None:
-            totals.other += 1
-            if _judge.wants_evidence(settings):
-                _judge.witness(self._real, facts, settings, self._now)
-            return
-        if t is None:
+        if facts.channel == "matrix":
+            self._config.warn_if_no_matrix_bots(facts, settings)
+        sender = classify(facts, settings)
+        is_bot = sender in ("bot", "exempt")
+        if is_bot and facts.timestamp_ms is None:
             raise InputError("a bot's message has no timestamp (timestampMs), so it cannot be replayed")
+        self._now = now = max(self._now, facts.timestamp_ms or 0)
+        if not (is_bot or settings.counts_turns):
+            self._totals.other += 1
+            return
 
-        decision, stop = _judge.judge(self._real, facts, settings, self._now, [])
-        would_stop = stop is not None and not decision.suppressed
-        needed = 0
-        if settings.enabled and facts.sender_id not in settings.exempt_ids:
-            free, _ = _judge.judge(self._unlimited, facts, _no_limit(settings.window_seconds), self._now, [])
-            if free.reason == "within_budget":
-                needed = MAX_WHOLE - (free.remaining or 0)
-        place = (facts.channel, facts.account_id, facts.conversation_id)
-        bots = sorted((facts.sender_id, facts.receiver_id))
-        self._real.note(*place, *bots, t, int(decision.suppressed), int(would_stop), needed)
+        wording = None
+        while (outcome := decide(self._scratch, facts, settings, now, wording)) is None:
+            wording = text.read(facts.text or "", self._scratch.text_key)
+        self.notices += outcome.notices
+        suppressed = outcome.decision.suppressed
+        if not (is_bot or suppressed or outcome.watched):
+            self._totals.other += 1
+            return
+        t = now if facts.timestamp_ms is None else facts.timestamp_ms
+        window_ms = settings.window_seconds * SECOND if settings.enabled and sender == "bot" else None
+        judged = Judged(t, facts.event_id, window_ms, suppressed, outcome.watched and not suppressed)
+        self._scratch.note(key_of(facts, now), judged)
+        self._count(judged)
 
-        totals.admitted += not decision.suppressed
-        totals.suppressed += decision.suppressed
-        totals.would_stop += would_stop
+    def _count(self, judged: Judged) -> None:
+        totals, t = self._totals, judged.stamp_ms
+        totals.admitted += not judged.suppressed
+        totals.suppressed += judged.suppressed
+        totals.would_stop += judged.would_stop
         totals.out_of_order += t < self._previous
-        totals.smallest_budget = max(totals.smallest_budget, needed)
         totals.first_ms = t if totals.first_ms is None else min(totals.first_ms, t)
         totals.last_ms = max(totals.last_ms or 0, t)
-        self._previous = t
+        self._previous, self._budget_is_known = t, False
+
+    def _find_smallest_budget(self) -> None:
+        if not self._budget_is_known:
+            needs = (_smallest_budget(judged) for _, judged in self._scratch.by_pair(ranked=False))
+            self._totals.smallest_budget, self._budget_is_known = max(needs), True
 
 
-@lru_cache(maxsize=256)
-def _no_limit(window_seconds: int) -> Settings:
-    return Settings(max_events_per_window=MAX_WHOLE, window_seconds=window_seconds, runaway_mode="off")
+def _smallest_budget(messages: Iterable[Judged]) -> int:
+    """Give one pair's messages to a budget with no limit, and see how much of it they take."""
+    pair, needed = Pair(MAX_WHOLE, 0, [], []), 1
+    for each in messages:
+        if each.window_ms is not None:
+            pair.window_ms = each.window_ms
+            reason, remaining = budget.spend(pair, each.stamp_ms, each.event_id, cooling=False)
+            if reason == "within_budget":
+                needed = max(needed, MAX_WHOLE - remaining)
+    return needed

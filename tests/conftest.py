@@ -5,7 +5,7 @@ from freezegun import freeze_time
 from hypothesis import settings
 
 from loopguard import Guard
-from tests.helpers import config_with
+from tests.helpers import Talk, config_with
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -44,3 +44,13 @@ def open_guard(db):
 def clock():
     with freeze_time("2026-05-28 20:26:40") as frozen:  # helpers.T0
         yield frozen
+
+
+@pytest.fixture
+def talk(open_guard, clock):
+    """Starts a `Talk` with the given runaway settings, and a pair budget too large to get in the way."""
+
+    def start(block=None, **runaway):
+        return Talk(open_guard(**{"maxEventsPerWindow": 10_000} | (block or {}), runaway=runaway), clock)
+
+    return start

@@ -1,3 +1,4 @@
+import itertools
 import json
 import sqlite3
 import subprocess
@@ -92,3 +93,40 @@ def python(code, *arguments):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+class Talk:
+    """Drives a guard on the frozen clock. Each message has an id, and says something new unless told what."""
+
+    def __init__(self, guard, clock):
+        self.guard, self.clock, self.serial, self.notices = guard, clock, itertools.count(), []
+        guard.on_notice = self.notices.append
+
+    def says(self, make=bot, **changes):
+        number = next(self.serial)
+        self.last = make(**{"event_id": number, "text": f"Item {number} is ready"} | changes)
+        return self.guard.check(self.last)
+
+    def answer(self, **changes):
+        to = self.last
+        place = {name: getattr(to, name) for name in ("account_id", "conversation_id", "thread_id")}
+        usual = {
+            "event_id": f"r{next(self.serial)}",
+            "text": f"Noted, number {to.event_id}, thank you kindly",
+        }
+        return self.guard.check(ours(**place | usual | {"reply_to": to.event_id} | changes))
+
+    def turns(self, most, gap=0, reply=None, make=bot, **changes):
+        """Answer each message until one is suppressed. Returns how many were answered."""
+        for answered in range(most):
+            self.decision = self.says(make, **changes)
+            if not self.decision:
+                return answered
+            self.clock.tick(gap / 2)
+            self.answer(**reply or {})
+            self.clock.tick(gap / 2)
+        return most
+
+    @property
+    def told(self):
+        return [(each.kind, each.reason) for each in self.notices]

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from loopguard import Database, Guard, InputError, StoreError
-from tests.helpers import T0, bot, person, reasons, sql
+from tests.helpers import T0, bot, ours, person, reasons, sql
 
 
 @pytest.fixture
@@ -93,7 +93,8 @@ def test_release_refills_only_its_selection_and_names_wider_holds(open_guard, cl
 
 
 @pytest.mark.parametrize(
-    "selection", [{}, {"bot": None}, {"bot": ""}, {"channel": "Slack"}, {"all": True, "bot": "B7"}]
+    "selection",
+    [{}, {"bot": None}, {"bot": ""}, {"channel": "Slack"}, {"all": True, "bot": "B7"}, {"room": "C1"}],
 )
 def test_steering_needs_a_clear_selection(open_guard, selection):
     for act in (open_guard().hold, open_guard().release):
@@ -127,7 +128,7 @@ def test_prune_gives_space_back(open_guard, clock, database):
     reasons(guard, [bot(conversation_id=n, event_id="e") for n in range(2000)])
     clock.tick(timedelta(days=2))
     pruned = database.prune()
-    assert pruned.rows == 4000 and pruned.bytes_after < 60_000 < pruned.bytes_before
+    assert pruned.rows == 4000 and pruned.bytes_after < 80_000 < pruned.bytes_before
     assert guard.check(bot()).should_reply
 
 
@@ -135,18 +136,20 @@ def test_dead_state_goes_by_itself_and_history_after_30_days(open_guard, clock, 
     guard = open_guard(maxEventsPerWindow=40)
     reasons(guard, [bot(-(10**8), event_id=n) for n in range(41)] + [bot(-(10**8), sender_id="B8")] * 39)
     guard.hold(bot="forever")
+    reasons(guard, [bot(sender_id="B9", sender_name="Nine"), ours(text="hello")])
 
     def live_for(hours):
         for _ in range(hours // 12):
             clock.tick(timedelta(hours=12))
             guard.check(bot(conversation_id="busy"))
-        tables = ("pairs", "shelf", "conversations", "deliveries", "history", "holds")
+        tables = ("pairs", "messages", "evidence", "memories", "turns", "names", "history")
         return [sql(db, f"SELECT count(*) FROM {table}")[0][0] for table in tables]
 
-    assert live_for(24)[:3] == [3, 29, 2]
-    assert live_for(12) == [1, 0, 1, 0, 2, 1]
-    assert live_for(28 * 24 + 12)[4] == 2
-    assert live_for(12) == [1, 0, 1, 0, 1, 1]
+    assert live_for(24) == [4, 2, 4, 0, 0, 1, 2]
+    assert live_for(24) == [1, 2, 0, 0, 0, 1, 2]
+    assert live_for(28 * 24)[-1] == 2
+    assert live_for(24) == [1, 2, 0, 0, 0, 0, 1]
+    assert sql(db, "SELECT turns, all_turns FROM accounts") == [(0, 0)]
 
 
 def test_a_guard_that_runs_once_a_week_still_prunes(open_guard, clock):
@@ -167,3 +170,75 @@ def test_verify(open_guard, database, db):
         file.seek(-8192, 2)
         file.write(b"\xff" * 8192)
     assert "row 7" not in database.verify()[0]
+
+
+def test_a_misspelt_filter_is_named(open_guard):
+    guard = open_guard()
+    for report in (guard.inspect, guard.holds, guard.history, guard.usage):
+        with pytest.raises(InputError, match="'conversation_id' is not a filter"):
+            report(conversation_id="C1")
+
+
+@pytest.mark.parametrize("first_heard", ["C1", "elsewhere"])
+def test_a_hold_set_by_a_clock_far_ahead_lasts_only_its_time(open_guard, clock, first_heard):
+    guard = open_guard()
+    clock.tick(timedelta(days=400))
+    guard.check(bot())
+    guard.hold(timedelta(hours=2), conversation="C1")
+    clock.tick(timedelta(days=-400))
+    assert guard.holds()[0].until_ms == T0 + 7_200_000
+    guard.check(bot(conversation_id=first_heard))
+    clock.tick(7199)
+    assert guard.check(bot()).reason == "held"
+    clock.tick(1)
+    assert guard.check(bot()) and guard.holds() == []
+
+
+def test_history_since_has_a_hold_that_has_just_suppressed_a_message(open_guard, clock):
+    guard = open_guard()
+    guard.hold(all=True)
+    clock.tick(timedelta(hours=5))
+    assert guard.history(timedelta(hours=1)) == []
+    guard.check(bot())
+    assert [each.kind for each in guard.history(timedelta(hours=1))] == ["hold"]
+
+
+@pytest.mark.parametrize("change", [{"exemptIds": ["B7"]}, {"enabled": False}])
+def test_a_cooldown_is_not_shown_for_a_bot_that_is_being_admitted(open_guard, clock, change):
+    reasons(open_guard(maxEventsPerWindow=1), [bot()] * 2)
+    guard = open_guard(**change)
+    assert guard.check(bot()) and [each.state for each in guard.inspect()] == ["ok"]
+
+
+def test_a_hold_says_when_it_may_hold_nothing(open_guard):
+    guard = open_guard(exemptIds=["feed"])
+    reasons(guard, [bot(), person(), bot(sender_id="feed")])
+    assert [guard.hold(**each).warnings for each in ({"bot": "B7"}, {"bot": "feed"}, {"all": True})] == [
+        ()
+    ] * 3
+    assert "taken for a person" in guard.hold(bot="U1").warnings[0]
+    for unseen in ({"bot": "B70"}, {"conversation": "c1"}, {"channel": "irc"}):
+        assert "No bot has lately been seen" in guard.hold(**unseen).warnings[0]
+    guard.mark("U1", "bot", channel="slack")
+    assert guard.hold(bot="U1").warnings == ()
+
+
+def test_names_allowances_and_usage(talk):
+    chat = talk()
+    chat.turns(3, reply={"cost": 0.5}, sender_name="Old", conversation_name="#ops")
+    chat.turns(5, sender_id="B8")
+    chat.says(sender_name="Seven")
+    assert [
+        (each.bot_names, each.conversation_name, each.turns, each.max_turns) for each in chat.guard.inspect()
+    ] == [
+        ((None, None), "#ops", 5, 100),
+        ((None, "Seven"), "#ops", 3, 100),
+    ]
+    chat.says(person, sender_name="Ann")
+    assert [(each.bot_name, each.turns, each.cost) for each in chat.guard.usage()] == [
+        ("Seven", 3, 1.5),
+        (None, 5, None),
+    ]
+    assert sorted(sql(chat.guard.path, "SELECT name FROM names")) == [("#ops",), ("Seven",)]
+    chat.clock.tick(timedelta(days=1))
+    assert chat.guard.usage() == []

@@ -1,14 +1,17 @@
 """Facts, and the ways of asking."""
 
 import asyncio
+import dataclasses
+import inspect
 import sqlite3
+import typing
 from contextlib import closing
 
 import pytest
 
 import loopguard
 from loopguard import Guard, InputError, StoreError
-from tests.helpers import bot, person, reasons, sql
+from tests.helpers import bot, ours, person, reasons, sql
 
 
 def test_every_public_name_loads():
@@ -34,6 +37,9 @@ def test_facts_are_immutable_and_take_integer_ids():
         ("sender_is_bot", "false"),
         *[("channel", value) for value in ("Slack", "slack ", "slack.", "ｓlack", "cafe\u0301")],
         ("text", 5),
+        *[("cost", value) for value in (-1, "1", True, float("nan"), float("inf"))],
+        *[(name, "") for name in ("reply_to", "thread_id")],
+        *[(name, 5) for name in ("sender_name", "conversation_name")],
     ],
 )
 def test_bad_facts_name_their_field(field, value):
@@ -63,9 +69,9 @@ def test_a_guard_reads_no_config_it_was_not_given(home, db):
 def test_peeking_leaves_no_trace(open_guard, db, caplog):
     guard = open_guard(maxEventsPerWindow=1)
     guard.check(bot(0))
-    before = sql(db, "SELECT * FROM conversations")
+    before = sql(db, "SELECT * FROM messages")
     assert [guard.peek(bot(0, event_id="e")).reason for _ in range(5)] == ["budget_exceeded"] * 5
-    assert (guard.history(), caplog.messages, sql(db, "SELECT * FROM conversations")) == ([], [], before)
+    assert (guard.history(), caplog.messages, sql(db, "SELECT * FROM messages")) == ([], [], before)
 
 
 def test_one_log_line_a_trip_with_ids_made_harmless(open_guard, caplog):
@@ -91,11 +97,50 @@ def test_acheck_leaves_the_event_loop_running_while_the_file_is_locked(open_guar
         assert asyncio.run(main(other)).remaining == 19
 
 
-def test_acheck_keeps_the_order_of_a_burst(open_guard):
-    guard = open_guard()
+@pytest.mark.parametrize("known_by", ["flag", "botIds", "mark"])
+def test_acheck_keeps_the_order_of_a_burst(open_guard, known_by):
+    guard = open_guard(botIds=["B7"] if known_by == "botIds" else [])
+    guard.mark("B7", "bot" if known_by == "mark" else "clear", channel="slack")
 
     async def burst(room):
-        return await asyncio.gather(*(guard.acheck(bot(n / 10, conversation_id=room)) for n in range(200)))
+        messages = (bot(n / 10, conversation_id=room, sender_is_bot=known_by == "flag") for n in range(200))
+        return await asyncio.gather(*map(guard.acheck, messages))
 
     for room in "ab":  # on two event loops
         assert [each.should_reply for each in asyncio.run(burst(room))] == [True] * 20 + [False] * 180
+
+
+def test_a_marked_bot_is_not_taken_for_a_person_while_the_file_is_locked(open_guard, db):
+    guard = open_guard(timeout=0.05)
+    guard.mark("U1", "bot", channel="slack")
+    with closing(sqlite3.connect(db)) as other, pytest.raises(StoreError, match="locked"):
+        other.execute("BEGIN IMMEDIATE")
+        guard.check(person())
+
+
+def test_a_decision_is_true_when_we_should_reply(open_guard):
+    guard = open_guard(maxEventsPerWindow=1)
+    assert [bool(guard.check(each)) for each in (bot(0), bot(0), person(), ours())] == [
+        True,
+        False,
+        True,
+        False,
+    ]
+
+
+def test_every_type_that_a_public_call_returns_is_exported():
+    def classes_in(hint):
+        if isinstance(hint, type) and hint.__module__.startswith("loopguard"):
+            yield hint
+        for part in typing.get_args(hint):
+            yield from classes_in(part)
+
+    exported = [getattr(loopguard, name) for name in loopguard.__all__]
+    hints = []
+    for each in filter(inspect.isclass, exported):
+        members = [member for name, member in inspect.getmembers(each, inspect.isfunction) if name[0] != "_"]
+        hints += [typing.get_type_hints(member).get("return") for member in members]
+        hints += typing.get_type_hints(each).values() if dataclasses.is_dataclass(each) else []
+    found = {each for hint in hints for each in classes_in(hint)}
+    assert loopguard.Released in found and found <= set(exported)
+    assert all(each in exported for each in loopguard.LoopguardError.__subclasses__())

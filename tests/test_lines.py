@@ -55,7 +55,7 @@ def test_errors_use_the_names_on_the_line(change, said):
 
 
 def test_nulls_and_unrelated_fields_are_ignored():
-    assert facts_from(LINE | {"accountId": None, "note": "x", "senderName": "n"}) == facts_from(LINE)
+    assert facts_from(LINE | {"accountId": None, "note": "x", "team": "n"}) == facts_from(LINE)
 
 
 FULL = LINE | {"id": 1, "eventId": "e", "timestampMs": 5, "senderIsBot": True, "text": "t", "accountId": "a"}

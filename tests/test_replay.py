@@ -32,12 +32,16 @@ def test_agrees_with_a_guard_and_finds_the_smallest_budget(seed, open_guard):
     assert replayed(messages, maxEventsPerWindow=totals.smallest_budget - 1)[0].suppressed > 0
 
 
-def test_shows_what_watching_would_have_stopped():
-    messages = [person(0), None] + [
-        each for n in range(12) for each in (bot(10 * n, text="ok"), ours(10 * n + 5))
-    ]
-    totals, (pair,) = replayed(messages)
-    assert (totals.admitted, totals.suppressed, totals.other, pair.would_stop) == (12, 0, 14, 4)
+@pytest.mark.parametrize(("mode", "counts"), [("watch", (12, 0, 14, 4)), ("enforce", (8, 4, 14, 0))])
+def test_shows_what_the_runaway_rules_stop_and_tell(mode, counts):
+    messages = [person(0), None] + [each for n in range(12) for each in (bot(10 * n), ours(10 * n + 5))]
+    with Replay({"runaway": {"mode": mode, "maxTurns": 8, "quietSeconds": 9999}}) as replay:
+        for each in messages:
+            replay.add(each)
+        (pair,) = replay.pairs()
+    totals = replay.totals
+    assert (totals.admitted, totals.suppressed, totals.other, pair.would_stop) == counts
+    assert [each.kind for each in replay.notices] == ["warning", "stop"]
 
 
 def test_a_bot_message_needs_a_time():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 from loopguard._config.files import Node
 from loopguard._model.errors import ConfigError
 from loopguard._model.facts import as_id, printable
-from loopguard._model.settings import Mode
+from loopguard._model.settings import Mode, Suspects
 
 BLOCK = "botLoopProtection"
 OPENCLAW_KEYS = ("enabled", "maxEventsPerWindow", "windowSeconds", "cooldownSeconds")
@@ -17,7 +17,7 @@ MAX_WHOLE = 2**53 - 1
 KeyPath = tuple[str, ...]
 
 
-class Value(NamedTuple):
+class Setting(NamedTuple):
     """A setting, and where it was written. Both places are None for a built-in default."""
 
     value: Any
@@ -25,7 +25,7 @@ class Value(NamedTuple):
     file: str | None = None
 
 
-Block = dict[str, Value]  # by key, with `runaway.mode` and its like spelt flat
+Block = dict[str, Setting]  # by key, with `runaway.mode` and its like spelt flat
 
 
 def _flag(value: object) -> bool:
@@ -50,10 +50,19 @@ def _ids(value: object) -> frozenset[str]:
     raise ValueError("a list of sender ids, none of them empty")
 
 
-def _mode(value: object) -> object:
-    if value in get_args(Mode):
+def _one_of(*choices: str) -> Callable[[object], object]:
+    def read(value: object) -> object:
+        if value in choices:
+            return value
+        raise ValueError(" or ".join([", ".join(map(json.dumps, choices[:-1])), json.dumps(choices[-1])]))
+
+    return read
+
+
+def _amount(value: object) -> object:
+    if value is None or (type(value) in (int, float) and 0 < value <= MAX_WHOLE):  # type: ignore[operator]
         return value
-    raise ValueError('"off", "watch" or "enforce"')
+    raise ValueError("a number above 0, without quotes, or null for no cap")
 
 
 KEYS: dict[str, tuple[str, Callable[[object], object]]] = {  # key: (field of Settings, reader)
@@ -63,12 +72,16 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {  # key: (field of Se
     "cooldownSeconds": ("cooldown_seconds", _whole),
     "botIds": ("bot_ids", _ids),
     "exemptIds": ("exempt_ids", _ids),
-    "runaway.mode": ("runaway_mode", _mode),
+    "runaway.mode": ("runaway_mode", _one_of(*get_args(Mode))),
     "runaway.maxTurns": ("max_turns", _whole),
     "runaway.maxRepetitiveTurns": ("max_repetitive_turns", _whole),
     "runaway.quietSeconds": ("quiet_seconds", _whole),
     "runaway.stopSeconds": ("stop_seconds", _whole),
+    "runaway.maxTurnsPerDay": ("max_turns_per_day", _whole),
+    "runaway.maxCostPerDay": ("max_cost_per_day", _amount),
+    "runaway.suspects": ("suspects", _one_of(*get_args(Suspects))),
 }
+ACCOUNT_KEYS = ("runaway.maxTurnsPerDay", "runaway.maxCostPerDay")  # no single room can set these
 
 
 TOP_KEYS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS))
@@ -91,7 +104,7 @@ def read_keys(node: Node, path: KeyPath, prefix: str = "") -> Block:
             block |= read_block(node, here, "runaway.")
         elif name in KEYS and "." not in key:
             try:
-                block[name] = Value(KEYS[name][1](value), spell(here), node.file_of(key))
+                block[name] = Setting(KEYS[name][1](value), spell(here), node.file_of(key))
             except ValueError as wanted:
                 raise _invalid(node, here, f"must be {wanted}") from None
         else:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from loopguard._config import strays
-from loopguard._config.blocks import KEYS, Block, Value
+from loopguard._config.blocks import ACCOUNT_KEYS, KEYS, Block, Setting
 from loopguard._config.channels import ANY_OTHER, CHANNELS, account_id
 from loopguard._config.files import Loader, Node
 from loopguard._config.matching import Match
@@ -20,7 +20,7 @@ from loopguard._model.settings import Settings
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 log = logging.getLogger("loopguard")
 
-_BUILT_IN = {key: Value(getattr(Settings(), name)) for key, (name, _) in KEYS.items()}
+_BUILT_IN = {key: Setting(getattr(Settings(), name)) for key, (name, _) in KEYS.items()}
 BACKSTOP = (*OVERLAY[:-1], "backstop")  # what `openclaw install` notes about its own changes
 
 
@@ -74,25 +74,22 @@ class Config:
 
     def explain(
         self, channel: str, account: str = "default", conversation: str | int | None = None
-    ) -> dict[str, Value]:
+    ) -> dict[str, Setting]:
         """Each effective value, with the key and the file that it came from."""
         return self._account(as_channel(channel), account).values(
             None if conversation is None else str(conversation)
         )
 
-    def warn_if_blind(self, facts: PairFacts, settings: Settings) -> None:
+    def warn_if_no_matrix_bots(self, facts: PairFacts, settings: Settings) -> None:
         """Warn, once for each Matrix account, if nothing says who its bots are."""
-        if (
-            facts.channel != "matrix"
-            or facts.account_id in self._checked
-            or facts.sender_id == facts.receiver_id
-        ):
+        if facts.account_id in self._checked or facts.sender_id == facts.receiver_id:
             return
         self._checked.add(facts.account_id)
         if not (facts.sender_is_bot or facts.bots_named or settings.bot_ids - {facts.receiver_id}):
             log.warning(
                 "Matrix has no bot flag and no bot is known for account %s, so every sender counts as a "
-                "person. Name the bots in botIds, or with --bot-id or the adapter's bot_ids.",
+                "person, unless it sends m.notice. Name the bots in botIds, with `loopguard mark`, or with "
+                "--bot-id or the adapter's bot_ids.",
                 printable(facts.account_id),
             )
 
@@ -129,7 +126,9 @@ class _Account:
     def values(self, conversation: str | None) -> Block:
         room = None if conversation is None else self._row.room_id(conversation)
         native, overlay = (match.room(room) for match in self._matches)
-        return self._base | native | overlay
+        everywhere = self._matches[0].room(None) | self._matches[1].room(None)
+        caps = {key: everywhere[key] for key in ACCOUNT_KEYS if key in everywhere}
+        return self._base | native | overlay | caps
 
     def settings(self, conversation: str) -> Settings:
         room = self._row.room_id(conversation)
@@ -140,4 +139,9 @@ class _Account:
 
     def _settings(self, room: str | None) -> Settings:
         settings = Settings(**{KEYS[key][0]: each.value for key, each in self.values(room).items()})
-        return replace(settings, bot_ids=settings.bot_ids | self._own_bots)
+        settings = replace(settings, bot_ids=settings.bot_ids | self._own_bots)
+        if room is None:
+            return settings
+        # A maxTurns under "*" is the account's: rooms that anyone can open must share the wider allowances.
+        own_allowance = any("runaway.maxTurns" in match.rooms.get(room, ()) for match in self._matches)
+        return replace(settings, account=self.anywhere, own_allowance=own_allowance)

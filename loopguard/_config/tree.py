@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from loopguard._config.blocks import BLOCK, OPENCLAW_KEYS, Block, KeyPath, nearest, read_block, spell
+from loopguard._config.blocks import (
+    ACCOUNT_KEYS,
+    BLOCK,
+    OPENCLAW_KEYS,
+    Block,
+    KeyPath,
+    nearest,
+    read_block,
+    spell,
+)
 from loopguard._config.channels import ANY_OTHER, CHANNELS, Channel
 from loopguard._config.files import Node
 from loopguard._model.facts import printable
@@ -102,8 +111,11 @@ class TreeReader:
                 for key, child in _children(node, name).items():
                     rooms[key] = room = self._level(child, (*path, name, key), row, is_room=True)
                     room.by_name = key.strip() != "*" and row.room_key(key) is None
+                    where = (*self._root, *room.path, BLOCK)
+                    if key.strip() != "*" and room.block and room.block.keys() & ACCOUNT_KEYS:
+                        room.block = {k: value for k, value in room.block.items() if k not in ACCOUNT_KEYS}
+                        self._warn(child, (*where, "runaway"), "a daily cap is an account's; write it there")
                     if room.by_name and room.block is not None:
-                        where = (*self._root, *room.path, BLOCK)
                         self._warn(child, where, f"a name cannot be looked up offline; write {row.room_hint}")
         return level
 

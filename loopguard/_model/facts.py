@@ -1,34 +1,19 @@
-"""What a guard is told about a message, and what it answers."""
+"""What a guard is told about a message."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from decimal import Decimal
 from unicodedata import is_normalized, normalize
 
 from loopguard._model.errors import InputError
 from loopguard._model.time import LATEST
 
 MAX_ID_LENGTH = 1024
+MAX_NAME_LENGTH = 64
+MAX_COST = 10**9
 PLATFORMS = ("discord", "feishu", "googlechat", "matrix", "mattermost", "slack", "telegram")
 # As milliseconds these are a month of 1970; as seconds, the years 2017 to 2103.
 _SURELY_SECONDS = range(1_500_000_000, 4_200_000_000)
-
-Reason = Literal[
-    "within_budget",
-    "duplicate",
-    "person",
-    "own_message",
-    "disabled",
-    "exempt",
-    "not_a_message",
-    "budget_exceeded",
-    "cooldown",
-    "held",
-    "runaway_turns",
-    "runaway_repeats",
-    "runaway_crowd",
-    "runaway_flood",
-    "runaway_redelivery",
-]
 
 
 def as_id(value: object, name: str) -> str:
@@ -61,6 +46,21 @@ def as_time(value: object, name: str) -> int:
     raise InputError(f"{name} must be a time from 1970 to the year 9999, as a number")
 
 
+def as_cost(value: object) -> float:
+    if isinstance(value, (int, float, Decimal)) and not isinstance(value, bool):
+        with suppress(ArithmeticError):  # a Decimal that is not a number cannot be compared
+            if 0 <= value <= MAX_COST:
+                return float(value)
+    raise InputError("cost must be a number from 0 to a billion")
+
+
+def as_name(value: object, name: str) -> str | None:
+    """Other people's text, made short and storable. A blank name is no name."""
+    if not isinstance(value, str):
+        raise InputError(f"{name} must be a string")
+    return value[:MAX_NAME_LENGTH].encode(errors="replace").decode().strip() or None
+
+
 def printable(text: str) -> str:
     """Other people's text with control characters spelt out, so that it cannot drive a terminal or a log."""
     if text.isprintable():
@@ -86,6 +86,13 @@ class PairFacts:
     timestamp_ms: int | None
     text: str | None = field(repr=False)
     bots_named: bool = field(repr=False, compare=False)
+    reply_to: str | None
+    """On our own message: the event id that it answers."""
+    cost: float | None
+    """On our own message: what making it cost."""
+    thread_id: str | None
+    sender_name: str | None
+    conversation_name: str | None
 
     def __init__(
         self,
@@ -100,6 +107,11 @@ class PairFacts:
         timestamp_ms: float | None = None,
         text: str | None = None,
         bots_named: bool = False,
+        reply_to: str | int | None = None,
+        cost: float | Decimal | None = None,
+        thread_id: str | int | None = None,
+        sender_name: str | None = None,
+        conversation_name: str | None = None,
     ) -> None:
         if not isinstance(sender_is_bot, bool):
             raise InputError("sender_is_bot must be true or false")
@@ -116,21 +128,9 @@ class PairFacts:
         put(self, "timestamp_ms", None if timestamp_ms is None else as_time(timestamp_ms, "timestamp_ms"))
         put(self, "text", text)
         put(self, "bots_named", bots_named)
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """A verdict. Answer the message only if `should_reply`."""
-
-    should_reply: bool
-    suppressed: bool
-    reason: Reason
-    remaining: int | None = None
-    """Budget left after this event; None where no budget applies."""
-    cooldown_until_ms: int | None = None
-    """When the suppression ends; None if there is none, or for a hold with no end."""
-    tripped: bool = False
-    """True only for the event that began a suppression."""
-
-    def __bool__(self) -> bool:
-        return self.should_reply
+        put(self, "reply_to", None if reply_to is None else as_id(reply_to, "reply_to"))
+        put(self, "cost", None if cost is None else as_cost(cost))
+        put(self, "thread_id", None if thread_id is None else as_id(thread_id, "thread_id"))
+        put(self, "sender_name", None if sender_name is None else as_name(sender_name, "sender_name"))
+        room = None if conversation_name is None else as_name(conversation_name, "conversation_name")
+        put(self, "conversation_name", room)

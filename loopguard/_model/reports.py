@@ -1,55 +1,16 @@
-"""What an operator selects, and what the guard reports back."""
+"""What a database reports to its operator."""
 
-from dataclasses import astuple, dataclass
-from typing import Literal, TypedDict
+from dataclasses import dataclass, field
+from typing import Literal
 
-from loopguard._model.errors import InputError
-from loopguard._model.facts import Reason, as_channel, as_id, printable
+from loopguard._model.decisions import Notice, Reason
+from loopguard._model.scope import Scope
 
 State = Literal["held", "stopped", "cooldown", "filtered", "ok"]
-Kind = Literal["trip", "stop", "would_stop", "hold", "release"]
-
-
-class Filters(TypedDict, total=False):
-    """The keywords that select pairs. One that is left out matches everything."""
-
-    channel: str | None
-    account: str | int | None
-    conversation: str | int | None
-    bot: str | int | None
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """Some bot traffic. None stands for any; `bot` is either side of a pair."""
-
-    channel: str | None = None
-    account: str | None = None
-    conversation: str | None = None
-    bot: str | None = None
-
-    @classmethod
-    def of(cls, filters: Filters) -> "Scope":
-        for name in filters.keys() - Filters.__annotations__.keys():
-            raise InputError(f"{name!r} is not a filter. They are channel, account, conversation and bot.")
-        if filters.get("channel") is not None:
-            as_channel(filters["channel"])
-        return cls(**{name: None if value is None else as_id(value, name) for name, value in filters.items()})
-
-    def covers(self, other: "Scope") -> bool:
-        return all(mine in (None, theirs) for mine, theirs in zip(astuple(self), astuple(other), strict=True))
-
-    def includes(self, channel: str, account: str, conversation: str, bots: tuple[str, str]) -> bool:
-        return (
-            self.channel in (None, channel)
-            and self.account in (None, account)
-            and self.conversation in (None, conversation)
-            and self.bot in (None, *bots)
-        )
-
-    def __str__(self) -> str:
-        parts = [f"{name} {value}" for name in Filters.__annotations__ if (value := getattr(self, name))]
-        return printable(", ".join(parts)) or "all bot traffic"
+HistoryKind = Literal[
+    "trip", "stop", "would_stop", "hold", "release", "warning", "suspect", "blind", "backstop"
+]
+MarkKind = Literal["bot", "exempt"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +20,7 @@ class PairStatus:
     conversation_id: str
     bots: tuple[str, str]
     state: State
-    """`filtered`: new messages pass, but redelivered ones are suppressed."""
+    """`filtered`: not stopped, but single messages were lately suppressed."""
     suppressed: bool
     reason: Reason | None
     until_ms: int | None
@@ -69,6 +30,14 @@ class PairStatus:
     would_stop: Reason | None
     """The runaway rule that would stop this pair now, were it enforced."""
     updated_ms: int
+    turns: int
+    """How much of the allowance is used, in the place where the pair has used most."""
+    max_turns: int | None
+    """None where the runaway rules do not apply."""
+    bot_names: tuple[str | None, str | None]
+    conversation_name: str | None
+    backstop_until_ms: int | None
+    """When OpenClaw's own cooldown should end, if the pair has used up that guard's budget too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,33 +46,60 @@ class Hold:
     since_ms: int
     until_ms: int | None
     suppressed: int
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    """On a new hold: why it may hold nothing."""
 
 
 @dataclass(frozen=True, slots=True)
 class HistoryEntry:
-    kind: Kind
+    kind: HistoryKind
     time_ms: int
-    """The event's own time, for a trip or a stop."""
+    """The event's own time, except for a hold or a release."""
     channel: str | None
     account_id: str | None
     conversation_id: str | None
     bots: tuple[str, ...]
     reason: Reason | None = None
     until_ms: int | None = None
-    settings: dict[str, int] | None = None
+    settings: dict[str, int | float] | None = None
     suppressed: int = 0
     """Messages suppressed; for `would_stop`, those that would have been."""
+    notice: Notice | None = None
+    """What the operator was told; None if that had been told before."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The last day's turns with one bot in one conversation, forgiven ones included."""
+
+    channel: str
+    account_id: str
+    conversation_id: str
+    conversation_name: str | None
+    bot_id: str
+    bot_name: str | None
+    turns: int
+    cost: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    channel: str
+    sender_id: str
+    kind: MarkKind
 
 
 @dataclass(frozen=True, slots=True)
 class Released:
     pairs: int
-    """Pairs whose budget was refilled."""
+    """Pairs whose budget and allowance were refilled."""
     suppressions: int
     """Those among them that were in a cooldown or stopped."""
     holds: tuple[Hold, ...]
     still_held: tuple[Hold, ...]
     """Wider holds that still apply to some of the selection."""
+    backstop_until_ms: int | None = None
+    """When OpenClaw's own cooldown, which no release lifts, should end for all of the selection."""
 
 
 @dataclass(frozen=True, slots=True)

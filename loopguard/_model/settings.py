@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Mode = Literal["off", "watch", "enforce"]
+Suspects = Literal["tell", "enforce"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,8 +15,18 @@ class Settings:
     cooldown_seconds: int = 60
     bot_ids: frozenset[str] = frozenset()
     exempt_ids: frozenset[str] = frozenset()
-    runaway_mode: Mode = "watch"
-    max_turns: int = 44
+    runaway_mode: Mode = "enforce"
+    max_turns: int = 100
     max_repetitive_turns: int = 8
     quiet_seconds: int = 180
     stop_seconds: int = 600
+    max_turns_per_day: int = 1000
+    max_cost_per_day: float | None = None
+    suspects: Suspects = "tell"
+    # The next two are no keys: the config works them out for a room that has a block of its own.
+    account: "Settings | None" = None  # the account's settings, for the allowances that are wider than a room
+    own_allowance: bool = False  # the room sets its own maxTurns, and so is charged only to itself
+
+    @property
+    def counts_turns(self) -> bool:
+        return self.enabled and self.runaway_mode != "off"

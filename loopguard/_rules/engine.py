@@ -1,153 +1,206 @@
-"""The order of the rules, applied to one message inside the caller's transaction."""
+"""The order of the rules. Only here do findings meet the mode, and become suppressions and notices.
 
+Each function updates the standing and the evidence that it is given, and the caller saves them.
+"""
+
+from collections.abc import Callable
 from functools import lru_cache
 
-from loopguard._model.facts import Decision, PairFacts, Reason
-from loopguard._model.reports import HistoryEntry, Kind
-from loopguard._model.settings import Settings
-from loopguard._model.state import Conversation, Speaker, Stop
-from loopguard._model.time import DAY, FOREVER, SECOND
-from loopguard._rules import budget, runaway
-from loopguard._store.ledger import Ledger, Record
+from loopguard._model.decisions import OWN_MESSAGE, PERSON, Decision, Reason
+from loopguard._model.findings import Finding, Verdict
+from loopguard._model.message import Message
+from loopguard._model.reports import HistoryKind
+from loopguard._model.state import Admitted, Evidence, Memory, PersonEvidence, Regime, Standing, Suppression
+from loopguard._model.time import FOREVER, SECOND
+from loopguard._rules import allowance, blind, budget, daily, echo, redelivery, repeats, suspect
 
-PERSON = Decision(True, False, "person")
-OWN_MESSAGE = Decision(False, False, "own_message")
+Rule = Callable[[Message, Evidence], Finding | None]
+
+# The first finding decides. A new rule is a file beside this one, and a name in one of these lists.
+BOT_RULES: tuple[Rule, ...] = (redelivery.check, echo.check, repeats.check, allowance.check, daily.check)
+PERSON_RULES = (echo.check, suspect.check)
+WARNINGS: tuple[Rule, ...] = (repeats.warn, allowance.warn, daily.warn)  # asked after each reply of ours
+
 _DISABLED = Decision(True, False, "disabled")
 _EXEMPT = Decision(True, False, "exempt")
+_STALE_WORD_MS = 30 * SECOND  # a person who wrote this long before the latest turn had not seen it
 
 
-def unjudged(facts: PairFacts, settings: Settings) -> Decision | None:
-    """The verdict on our own or a person's message, which no state can change. None for a bot's."""
-    if facts.sender_id == facts.receiver_id:
-        return OWN_MESSAGE
-    return None if facts.sender_is_bot or facts.sender_id in settings.bot_ids else PERSON
+def regime_of(message: Message) -> Regime:
+    settings = message.settings
+    return settings.runaway_mode if settings.enabled and message.sender == "bot" else "unguarded"
 
 
-def wants_evidence(settings: Settings) -> bool:
-    return settings.enabled and settings.runaway_mode != "off"
+def follow_clock(message: Message, standing: Standing) -> list[Suppression]:
+    """Restart, and return, the suppressions that the local clock has stepped back out of."""
+    # A cooldown is the local clock's affair only for events that are timed by that clock.
+    timed_locally = message.facts.timestamp_ms is None
+    return [
+        each
+        for each in standing.holds + standing.suppressions
+        if (each.kind != "trip" or (timed_locally and not budget.was_served(each, standing.pair)))
+        and each.follow_clock(message.now_ms)
+    ]
 
 
-def judge(
-    ledger: Ledger, facts: PairFacts, settings: Settings, now: int, begun: list[HistoryEntry]
-) -> tuple[Decision, Stop | None]:
-    """Judge a bot's message. Returns the verdict and any stop it fell under; adds new history to `begun`."""
-    t = now if facts.timestamp_ms is None else facts.timestamp_ms
-    record = ledger.load(facts, now, wants_evidence(settings))
-    if record.any_holds and (hold := ledger.count_held(record, now)):
-        return Decision(False, True, "held", 0, None if hold == FOREVER else hold), None
-    if not settings.enabled:
-        return _DISABLED, None
+def stops_that_are_over(message: Message, standing: Standing) -> list[Suppression]:
+    """Once one is seen to be over, no late event falls under it. A cooldown differs, and so stays."""
+    t = message.time_ms
+    return [each for each in standing.suppressions if each.kind != "trip" and t >= (each.until_ms or 0)]
 
-    pair, room = record.pair, record.conversation
-    if facts.sender_id in settings.exempt_ids:
-        if room is not None:
-            # Followed only so that our replies to it are not taken for replies to another bot.
-            feed = runaway.speaker_for(room, facts.sender_id, facts.receiver_id, t, settings)
-            feed.answered_ms = None
-            runaway.observe(room, feed, t, 0, settings)
-            ledger.save_conversation(record.conversation_id, room, now)
-        return _EXEMPT, None
 
-    pair.budget, pair.window_ms = settings.max_events_per_window, settings.window_seconds * SECOND
-    if facts.timestamp_ms is None:
-        pair.follow_clock(now)
-    speaker = stop = None
-    if room is None:
-        pair.stop = pair.redelivery = None
-    elif pair.cooldowns and budget.closed(pair, t) and (not pair.stop or pair.stop.over):
-        room = None  # a message that gets no answer anyway is no turn, so there is no evidence to write
+def screen(message: Message, standing: Standing) -> Verdict | None:
+    """The verdict on a bot's message, if that needs no evidence: it is held, exempt or suppressed already."""
+    if standing.holds:
+        hold = max(standing.holds, key=lambda each: each.until_ms or FOREVER)
+        if hold.in_force(message.now_ms, "unguarded"):
+            return Verdict(_suppressed("held", hold.until_ms), (hold,))
+    regime = regime_of(message)
+    if regime == "unguarded":
+        return Verdict(_EXEMPT if message.settings.enabled else _DISABLED)
+    if not standing.suppressions:
+        return None
+    if stop := _running(standing, "stop", message.time_ms, regime):
+        return Verdict(_suppressed(stop.reason, stop.until_ms), (stop,))
+    cooldown = _running(standing, "trip", message.stamp_ms, regime)
+    if cooldown and not standing.pair.times:  # with events left, this could be a duplicate of one
+        return Verdict(_suppressed("cooldown", cooldown.until_ms), (cooldown,))
+    return None
+
+
+def needs_text(message: Message, evidence: Evidence | PersonEvidence) -> bool:
+    if isinstance(evidence, Evidence) and repeats.carries_on(message, evidence.exchange):
+        return True
+    return echo.could_be(message, evidence.voice)
+
+
+def judge_bot(message: Message, standing: Standing, evidence: Evidence | None) -> Verdict:
+    """The runaway rules, given evidence, and then the pair budget."""
+    if evidence is None:
+        return _spend(message, standing)
+    ruled = _apply_rules(message, standing, evidence)
+    if ruled and ruled.decision.suppressed:
+        return ruled
+    verdict = _spend(message, standing)
+    if ruled:  # only watched, or only told
+        verdict.under += ruled.under
+        verdict.findings += ruled.findings
+        verdict.watched = ruled.watched
+    if not verdict.decision.suppressed and (
+        finding := blind.check(message, evidence) or repeats.warn(message, evidence)
+    ):
+        verdict.findings += ((finding, None),)
+    return verdict
+
+
+def judge_person(message: Message, standing: Standing, evidence: PersonEvidence) -> Verdict:
+    echo.hear(message, evidence.voice)
+    suspect.hear(message, evidence.person)
+    for rule in PERSON_RULES:
+        if finding := rule(message, evidence):
+            if finding.effect == "refuse":
+                evidence.person.quick_follows = 0  # so that a real person's retry gets through
+            return _enact(finding, message, standing)
+    return Verdict(PERSON)
+
+
+def forgives(message: Message, evidence: PersonEvidence) -> bool:
+    """Whether this is a person's fresh word: not redelivered, not old, and not our own coming back."""
+    place, t = evidence.place, message.time_ms
+    if evidence.heard_before or echo.is_echo(message, evidence.voice):
+        return False
+    # Both times may be ahead of a local clock that has since stepped back.
+    latest_turn, last_word = (
+        min(place.allowance.at_ms, message.now_ms),
+        min(place.person_ms or 0, message.now_ms),
+    )
+    return t >= latest_turn - _STALE_WORD_MS and t >= last_word
+
+
+def judge_answer(post: Message, answered: Admitted, evidence: Evidence, cost: float) -> Verdict:
+    """Take in a post that answers a bot's message. The first such post makes a turn."""
+    allowance.follow_clock(evidence, post.now_ms)
+    if answered.turn_ms is None:
+        allowance.charge(post, evidence, min(answered.time_ms, post.now_ms))
+        evidence.day.all_turns += not post.settings.own_allowance
+        if not answered.carries_on:
+            evidence.memory = Memory()
+    evidence.exchange.cost += cost
+    evidence.day.cost += cost
+    evidence.exchange.replied_ms = post.time_ms
+    # A later post with no text may be only a report of the cost.
+    if evidence.memory and (post.wording or answered.turn_ms is None):
+        repeats.hear_ours(evidence.memory, post.wording)
+    findings = (rule(post, evidence) for rule in WARNINGS)
+    return Verdict(OWN_MESSAGE, findings=tuple((each, None) for each in findings if each))
+
+
+def _running(standing: Standing, kind: str, t: int, regime: Regime) -> Suppression | None:
+    """Of those in force, the one that began last."""
+    found = None
+    for each in standing.suppressions:
+        if each.kind == kind and each.blocks and each.in_force(t, regime):
+            found = each if found is None or each.start_ms >= found.start_ms else found
+    return found
+
+
+def _apply_rules(message: Message, standing: Standing, evidence: Evidence) -> Verdict | None:
+    allowance.follow_clock(evidence, message.now_ms)
+    if evidence.voice.posts:
+        echo.hear(message, evidence.voice)
+    if evidence.memory:
+        repeats.hear_bot(evidence.memory, message.wording)
+    for rule in BOT_RULES:
+        if finding := rule(message, evidence):
+            verdict = _enact(finding, message, standing)
+            if verdict.decision.reason == "runaway_repeats":
+                repeats.note_stop(evidence.exchange, verdict.under[0])
+            return verdict
+    return None
+
+
+def _enact(finding: Finding, message: Message, standing: Standing) -> Verdict:
+    """Give a finding its effect, as far as the mode allows. PERSON stands for letting it pass."""
+    if finding.effect == "tell":
+        return Verdict(PERSON, findings=((finding, None),))
+    mode, t, blocks = message.settings.runaway_mode, message.time_ms, finding.effect == "stop"
+    kind: HistoryKind = "stop" if mode == "enforce" else "would_stop"
+    for stop in standing.suppressions:
+        covers = stop.blocks or (not blocks and stop.reason == finding.reason)
+        if stop.kind == kind and covers and stop.in_force(t, mode):
+            break
     else:
-        speaker = runaway.speaker_for(room, facts.sender_id, facts.receiver_id, t, settings)
-        stop = _screen(ledger, record, room, speaker, facts, t, settings, now)
-
-    if stop is not None:
-        first = not stop.entry
-        if first:
-            kind: Kind = "stop" if stop.enforced else "would_stop"
-            begun.append(_entry(kind, stop.reason, record, stop.since_ms, stop.until_ms, settings))
-            stop.entry = ledger.add_history(begun[-1], now)
-        else:
-            ledger.count_suppressed(stop.entry, stop.until_ms, now)
-    if stop is not None and stop.enforced:
-        decision = Decision(False, True, stop.reason, 0, stop.until_ms, first)
-    else:
-        shelved = ledger.shelved(record, t - pair.window_ms, t, facts.event_id)
-        reason, remaining, cooldown = budget.spend(pair, shelved, t, facts.event_id, settings, now)
-        if cooldown is None:
-            decision = _admitted(reason, remaining)
-        else:
-            decision = Decision(False, True, reason, 0, cooldown.until_ms, not cooldown.entry)
-            if cooldown.entry:
-                ledger.count_suppressed(cooldown.entry, cooldown.until_ms, now)
-            else:
-                begun.append(_entry("trip", reason, record, t, cooldown.until_ms, settings))
-                cooldown.entry = ledger.add_history(begun[-1], now)
-                if speaker is not None:
-                    runaway.note_trip(speaker, cooldown.until_ms)
-
-    needed = max(pair.window_ms, settings.cooldown_seconds * SECOND, stop.wait_ms if stop else 0)
-    ledger.save_pair(record, now, now + needed + DAY)
-    if room is not None:
-        ledger.save_conversation(record.conversation_id, room, now, needed)
-    return decision, stop
+        start = min(max(t, finding.not_before_ms), message.now_ms)
+        until = start + (finding.stop_ms or message.settings.stop_seconds * SECOND)
+        stop = Suppression(kind, finding.reason, start, until, message.now_ms, blocks)
+    is_new = stop.id is None
+    findings = ((finding, stop),) if is_new else ()
+    if mode != "enforce":
+        return Verdict(PERSON, (stop,), findings, watched=True)
+    return Verdict(_suppressed(finding.reason, stop.until_ms if blocks else None, is_new), (stop,), findings)
 
 
-def witness(ledger: Ledger, facts: PairFacts, settings: Settings, now: int) -> None:
-    """Take in our own or a person's message as evidence for the runaway rules."""
-    t = now if facts.timestamp_ms is None else facts.timestamp_ms
-    record = ledger.load(facts, now, True)
-    room = record.conversation
-    assert room is not None
-    # A redelivered message is no news: a crash loop replays people's messages too.
-    is_news = ledger.count_delivery(record, facts, 0, now) == 1
-    if is_news and facts.sender_id == facts.receiver_id:
-        runaway.note_reply(room, facts.receiver_id, t, settings)
-    elif is_news:
-        runaway.start_afresh(room)
-        had_stops, room.has_stops = room.has_stops, False
-        for each in ledger.stopped_pairs(record) if had_stops else ():
-            for stop in runaway.end_stops(room, each.pair, t, facts.timestamp_ms is not None, settings):
-                ledger.end_history(stop.entry, stop.until_ms)
-            ledger.save_pair(each, now, now + DAY)
-    ledger.save_conversation(record.conversation_id, room, now)
+def _spend(message: Message, standing: Standing) -> Verdict:
+    t, pair = message.stamp_ms, standing.pair
+    cooldown = _running(standing, "trip", t, "off") if standing.suppressions else None
+    reason, remaining = budget.spend(pair, t, message.facts.event_id, cooldown is not None)
+    if cooldown and reason == "cooldown":
+        return Verdict(_suppressed(reason, cooldown.until_ms), (cooldown,))
+    if reason != "budget_exceeded":
+        return Verdict(_admitted(reason, remaining))
+    until = t + message.settings.cooldown_seconds * SECOND
+    trip = Suppression("trip", reason, t, until, message.now_ms)
+    finding = Finding("trip", reason, "bot_in_conversation", "stop", pair.budget)
+    replaced = budget.replaced_by_trip([each for each in standing.suppressions if each.kind == "trip"], t)
+    return Verdict(_suppressed(reason, until, True), (trip,), ((finding, trip),), tuple(replaced))
 
 
-def _screen(
-    ledger: Ledger,
-    record: Record,
-    room: Conversation,
-    speaker: Speaker,
-    facts: PairFacts,
-    t: int,
-    settings: Settings,
-    now: int,
-) -> Stop | None:
-    deliveries = ledger.count_delivery(record, facts, room.epoch, now)
-    if deliveries > runaway.MAX_DELIVERIES:
-        return runaway.note_redelivery(room, record.pair, now, settings)
-    stop = record.pair.stop
-    if deliveries > 1 and not (stop and not stop.over and t < stop.until_ms):
-        return None  # a retry is not another turn
-    return runaway.screen(room, record.pair, speaker, t, ledger.fingerprints.of_text(facts.text), settings)
+# Building a frozen dataclass takes longer than looking one up, and the same few come again and again.
+@lru_cache(maxsize=4096)
+def _suppressed(reason: Reason, until_ms: int | None, tripped: bool = False) -> Decision:
+    return Decision(False, True, reason, 0, until_ms, tripped)
 
 
 @lru_cache(maxsize=4096)
 def _admitted(reason: Reason, remaining: int) -> Decision:
     return Decision(True, False, reason, remaining)
-
-
-def _entry(kind: Kind, reason: Reason, record: Record, t: int, until: int, given: Settings) -> HistoryEntry:
-    if kind == "trip":
-        settings = {
-            "maxEventsPerWindow": given.max_events_per_window,
-            "windowSeconds": given.window_seconds,
-            "cooldownSeconds": given.cooldown_seconds,
-        }
-    else:
-        settings = {
-            "maxTurns": given.max_turns,
-            "maxRepetitiveTurns": given.max_repetitive_turns,
-            "quietSeconds": given.quiet_seconds,
-            "stopSeconds": given.stop_seconds,
-        }
-    return HistoryEntry(kind, t, *record.key[:3], record.key[3:], reason, until, settings, suppressed=1)

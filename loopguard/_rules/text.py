@@ -1,54 +1,89 @@
-"""Keyed fingerprints: enough to tell that something came before, without keeping what it was."""
+"""Reducing a text to keyed hashes: enough to tell that it came before, without keeping what it was.
+
+Every step is linear, and only so many characters are split into words. Unicode normalisation is left out
+on purpose: it is quadratic on stacked accents, and a bot that repeats itself spells things the same way.
+"""
 
 import re
 import unicodedata
 from hashlib import blake2b
+from itertools import repeat
+from typing import TypeGuard
+from zlib import crc32
 
-import msgspec
+from loopguard._model.message import Wording
 
-from loopguard._model.facts import PairFacts
+FILTER_BITS = 6144  # so that two filters, and the rest of an exchange's memory, fit on one page
+_ENDS = 4000  # characters read at each end of a longer text
+_DISTINCTIVE_LETTERS = 20
 
-_encode = msgspec.json.Encoder().encode
-_EMOJI_NAME = re.compile(r":[a-z0-9_+-]+:")  # how Slack, Discord and Mattermost spell emoji
-_ASCII_NON_LETTERS = bytes(code for code in range(128) if not chr(code).isalpha())
-_EMOJI_MARKS = ("\ufe0e", "\ufe0f")
-
-
-class _Letters(dict[int, int | None]):
-    """A `str.translate` table that keeps letters, and the marks that many scripts write vowels with."""
-
-    def __missing__(self, code: int) -> int | None:
-        category = unicodedata.category(chr(code))
-        keep = category[0] == "L" or (category in ("Mn", "Mc") and chr(code) not in _EMOJI_MARKS)
-        if code <= 0xFFFF:  # bounds the table
-            self[code] = code if keep else None
-        return code if keep else None
+_MENTION = re.compile(r"<[@#!][^<>\s]{1,64}>")  # on Slack and Discord; the digits in it are no figures
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_WORDS_ONLY = bytes(
+    code if code > 127 else ord(chr(code).lower()) if chr(code).isalnum() else ord(" ") for code in range(256)
+)
+_NOT_DIGITS = bytes(code for code in range(256) if code not in b"0123456789")
+_NOT_LETTERS = b" 0123456789" + bytes(range(0x80, 0xC0))  # the last are UTF-8's continuation bytes
+_SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
-_LETTERS = _Letters()
+class _Characters(dict[int, str]):
+    """A `str.translate` table for what is not ASCII: letters stay, digits become ASCII, the rest is space."""
 
-
-class Fingerprints:
-    def __init__(self, key: bytes) -> None:
-        self._keyed = blake2b(key=key, digest_size=8)
-
-    def of_text(self, text: str | None) -> int:
-        """Equal for texts that differ only in case, spacing, punctuation, emoji or digits; 0 for no text."""
-        if not text or text.isspace():
-            return 0
-        text = text.casefold()
-        if ":" in text:
-            text = _EMOJI_NAME.sub("", text)
-        if text.isascii():
-            letters = text.encode().translate(None, _ASCII_NON_LETTERS)
+    def __missing__(self, code: int) -> str:
+        char = chr(code)
+        category, name = unicodedata.category(char), unicodedata.name(char, "")
+        if category == "Nd":
+            meaning = str(unicodedata.digit(char))
+        elif category[0] != "L" and (category not in ("Mn", "Mc") or name.startswith("VARIATION")):
+            meaning = " "  # the marks that stay are those that many scripts write vowels with
         else:
-            letters = unicodedata.normalize("NFC", text).translate(_LETTERS).encode()
-        return self._hash(letters) & 0xFFFFFFFF | 1
+            meaning = f" {char} " if name.startswith(_SCRIPTS_WITHOUT_SPACES) else char.casefold()
+        if code <= 0xFFFF:  # bounds the table
+            self[code] = meaning
+        return meaning
 
-    def of_delivery(self, facts: PairFacts, epoch: int) -> int:
-        return self._hash(_encode((epoch, facts.sender_id, facts.receiver_id, facts.event_id)))
 
-    def _hash(self, data: bytes) -> int:
-        state = self._keyed.copy()
-        state.update(data)
-        return int.from_bytes(state.digest(), signed=True)
+_CHARACTERS = _Characters()
+
+
+def has_text(text: str | None) -> TypeGuard[str]:
+    return text is not None and text != "" and not text.isspace()
+
+
+def read(text: str, key: bytes) -> Wording:
+    """Texts that differ only in case, spacing, punctuation or emoji get the same fingerprint."""
+    middle = b""
+    if len(text) > 2 * _ENDS:
+        middle = b"%d" % crc32(text[_ENDS:-_ENDS].encode(errors="replace"))
+        text = f"{text[:_ENDS]} {text[-_ENDS:]}"
+    words = _words(text)
+    joined = b"".join(words)
+    # The part that was not read counts as figures: such a text is idle only if it is said again exactly.
+    digits = joined.translate(None, _NOT_DIGITS) + middle
+    seed = int.from_bytes(key[:4])
+    return Wording(
+        fingerprint=int.from_bytes(blake2b(joined + middle, key=key, digest_size=4).digest()),
+        figures=crc32(digits, seed) if digits else None,
+        word_pairs=_word_pairs(words, seed),
+        distinct_words=len(set(words)),
+        is_question="?" in text or "？" in text or "؟" in text,
+        is_distinctive=len(joined.translate(None, _NOT_LETTERS)) >= _DISTINCTIVE_LETTERS,
+    )
+
+
+def _words(text: str) -> list[bytes]:
+    plain = _MENTION.sub(" ", text) if "<" in text else text
+    if not plain.isascii():
+        plain = _NOT_ASCII.sub(lambda run: run[0].translate(_CHARACTERS), plain)
+    # With no words, as in a row of emoji, the signs themselves are all that tells two texts apart.
+    return plain.encode().translate(_WORDS_ONLY).split() or text.encode(errors="replace").split()
+
+
+def _word_pairs(words: list[bytes], seed: int) -> int:
+    bits = bytearray(FILTER_BITS // 8)
+    # crc32 carries on from the value that it is given, so this hashes each word after the one before it.
+    for pair in map(crc32, words, map(crc32, [b"", *words], repeat(seed))):
+        bit = pair % FILTER_BITS
+        bits[bit >> 3] |= 1 << (bit & 7)
+    return int.from_bytes(bits)

@@ -1,28 +1,39 @@
 """Deleting dead state, a little at a time, and never on the word of a clock that has just leapt."""
 
-from functools import cache
+from typing import Any
 
 import msgspec
-from sqlalchemy import Table, bindparam, select, tuple_
+from sqlalchemy import ClauseElement, ColumnElement, Delete, Table, Update, select, true, tuple_
 
-from loopguard._model.time import DAY, FOREVER
-from loopguard._store.ledger import Ledger, encode
-from loopguard._store.tables import compiled, conversations, deliveries, history, holds, meta, pairs
+from loopguard._model.time import DAY
+from loopguard._store import tables
+from loopguard._store.history import save_restarted
+from loopguard._store.ledger import Ledger
+from loopguard._store.queries import as_suppression
+from loopguard._store.statements import given, statement
+from loopguard._store.tables import IS_OPEN_HOLD, history, messages, meta, turns
 
 SWEEP_EVERY = 256  # messages
-# A message adds at most one row to a table, so a sweep of more rows than that always catches up.
+# Only `evidence` gains more than a row a message, and its rows come in ones and twos over time. Looking
+# through twice as many rows as there were messages therefore catches up.
 _SWEEP_ROWS = 2 * SWEEP_EVERY
-_PRUNE_ROWS = 20_000
-_TABLES = (pairs, conversations, deliveries, history, holds)
+_PRUNE_ROWS = 5000
 
-_READ = compiled(select(meta.c.housekeeping))
-_WRITE = compiled(meta.update().values(housekeeping=bindparam("state")), "state")
+_EXPIRY: dict[Table, ColumnElement[int]] = {
+    **{
+        table: table.c.keep_until_ms
+        for table in (tables.pairs, history, tables.evidence, tables.memories, tables.names)
+    },
+    messages: messages.c.arrived_ms + DAY,
+    turns: turns.c.arrived_ms + 2 * DAY,  # an account that is in use drops its own after a day
+}
+Position = list[int | str]  # the primary key of the last row looked at
 
 
 class _Progress(msgspec.Struct):
     trusted_ms: int | None = None
     doubted_ms: int | None = None  # when the clock was first seen more than a day ahead of that
-    cursors: dict[str, list[int]] = {}
+    positions: dict[str, Position] = {}
 
     def trust(self, now: int) -> int:
         """The time to prune by.
@@ -39,24 +50,49 @@ class _Progress(msgspec.Struct):
         return self.trusted_ms
 
 
+@statement
+def _read_progress() -> ClauseElement:
+    return select(meta.c.housekeeping)
+
+
+@statement
+def _write_progress() -> Update:
+    return meta.update().values(housekeeping=given("state"))
+
+
+@statement
+def _any_hold_ahead() -> ClauseElement:
+    return select(select(history.c.id).where(IS_OPEN_HOLD, history.c.time_ms > given("now")).exists())
+
+
 def sweep(ledger: Ledger, now: int) -> None:
     """Look through the next few rows of each table. An index on expiry would cost every decision a page."""
-    progress = msgspec.json.decode(ledger.execute(_READ).fetchone()[0], type=_Progress)
+    progress = msgspec.json.decode(ledger.execute(_read_progress()).fetchone()[0], type=_Progress)
     horizon = progress.trust(now)
-    for table in _TABLES:
-        cursor = progress.cursors.get(table.name, [])
-        _, progress.cursors[table.name] = _step(ledger, table, cursor, horizon, _SWEEP_ROWS)
-    ledger.execute(_WRITE, (encode(progress),))
+    for table in _EXPIRY:
+        _, end = _step(ledger, table, progress.positions.pop(table.name, None), horizon, _SWEEP_ROWS)
+        if end:
+            progress.positions[table.name] = end
+    ledger.execute(_write_progress(), {"state": msgspec.json.encode(progress).decode()})
+    # A hold that was set by a clock far ahead must start to run down even if no message falls under it.
+    if ledger.execute(_any_hold_ahead(), {"now": now}).fetchone()[0]:
+        holds = map(as_suppression, ledger.connection.execute(select(history).where(IS_OPEN_HOLD)).all())
+        save_restarted(ledger, [each for each in holds if each.follow_clock(now)])
 
 
-def prune_some(ledger: Ledger, now: int, cursors: dict[str, list[int]]) -> int:
-    """One batch of a full pass, which is over when every cursor is empty. Returns the rows deleted."""
-    total = 0
-    for table in _TABLES:
-        if (cursor := cursors.get(table.name)) != []:
-            deleted, cursors[table.name] = _step(ledger, table, cursor or [], now, _PRUNE_ROWS)
-            total += deleted
-    return total
+class FullPass:
+    """Deletes every dead row, a batch for each call of `step`, so that guards get their turns between."""
+
+    def __init__(self) -> None:
+        self.deleted = 0
+        self.tables_left = list(_EXPIRY)
+        self._position: Position | None = None
+
+    def step(self, ledger: Ledger, now: int) -> None:
+        deleted, self._position = _step(ledger, self.tables_left[0], self._position, now, _PRUNE_ROWS)
+        self.deleted += deleted
+        if self._position is None:
+            del self.tables_left[0]
 
 
 def give_space_back(ledger: Ledger) -> None:
@@ -65,22 +101,32 @@ def give_space_back(ledger: Ledger) -> None:
         ledger.empty_log()
 
 
-def _step(ledger: Ledger, table: Table, after: list[int], horizon: int, rows: int) -> tuple[int, list[int]]:
-    find_end, delete = _statements(table, rows)
-    width = len(table.primary_key)
-    after = after or [-1] * width
-    end = ledger.execute(find_end, after).fetchone()
-    deleted = ledger.execute(delete, (*after, *(end or [FOREVER] * width), horizon)).rowcount
-    return deleted, list(end or ())
+def _step(
+    ledger: Ledger, table: Table, after: Position | None, horizon: int, rows: int
+) -> tuple[int, Position | None]:
+    """Delete the dead among so many rows. Returns how many, and where to go on; None at the table's end."""
+    values = {f"after{number}": value for number, value in enumerate(after or ())}
+    end = ledger.execute(_find_end(table, after is not None, rows), values).fetchone()
+    values |= {f"through{number}": value for number, value in enumerate(end or ())}
+    delete = _delete(table, after is not None, end is not None)
+    return ledger.execute(delete, values | {"horizon": horizon}).rowcount, end and list(end)
 
 
-@cache
-def _statements(table: Table, rows: int) -> tuple[str, str]:
-    columns = list(table.primary_key)
-    starts, ends = ([f"{word}_{column.name}" for column in columns] for word in ("after", "through"))
-    key = tuple_(*columns)
-    after = key > tuple_(*map(bindparam, starts))
-    find_end = select(*columns).where(after).order_by(*columns).suffix_with(f"LIMIT 1 OFFSET {rows}")
-    expiry = holds.c.until_ms if table is holds else table.c.keep_until_ms
-    delete = table.delete().where(after, key <= tuple_(*map(bindparam, ends)), expiry <= bindparam("horizon"))
-    return compiled(find_end, " ".join(starts)), compiled(delete, " ".join([*starts, *ends, "horizon"]))
+def _bound(table: Table, word: str) -> ColumnElement[Any]:
+    return tuple_(*(given(f"{word}{number}") for number in range(len(table.primary_key))))
+
+
+def _after(table: Table, has_start: bool) -> ColumnElement[bool]:
+    return tuple_(*table.primary_key) > _bound(table, "after") if has_start else true()
+
+
+@statement
+def _find_end(table: Table, has_start: bool, rows: int) -> ClauseElement:
+    query = select(*table.primary_key).where(_after(table, has_start))
+    return query.order_by(*table.primary_key).limit(1).offset(rows)
+
+
+@statement
+def _delete(table: Table, has_start: bool, has_end: bool) -> Delete:
+    through = tuple_(*table.primary_key) <= _bound(table, "through") if has_end else true()
+    return table.delete().where(_after(table, has_start), through, _EXPIRY[table] <= given("horizon"))

@@ -1,27 +1,51 @@
 """A throwaway database for a replay. SQLite spills it to a nameless file, so memory stays flat."""
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import groupby
+from typing import NamedTuple
 
-from sqlalchemy import Column, Integer, MetaData, Table, Text, bindparam, func, select
+from sqlalchemy import ClauseElement, Column, Insert, Integer, MetaData, Table, Text, func, select
 
+from loopguard._model.message import Key
 from loopguard._store import migrate, posix
 from loopguard._store.connections import connect
 from loopguard._store.ledger import Ledger
-from loopguard._store.tables import compiled
+from loopguard._store.queries import PairKey
+from loopguard._store.statements import PAIR, all_given, statement
 
-_PAIR = ("channel", "account", "conversation", "bot_a", "bot_b")
-_OUTCOME = ("time_ms", "suppressed", "would_stop", "needed")
-_outcomes = Table(
-    "outcomes",
+_PAIR = PAIR.split()
+
+
+class Judged(NamedTuple):
+    """What became of one bot's message."""
+
+    stamp_ms: int
+    event_id: str | None
+    window_ms: int | None  # None if no budget applied to it
+    suppressed: bool
+    would_stop: bool
+
+
+_judged = Table(
+    "judged",
     MetaData(),
+    Column("number", Integer, primary_key=True),
     *(Column(name, Text) for name in _PAIR),
-    *(Column(name, Integer) for name in _OUTCOME),
+    *(Column(name, Text if name == "event_id" else Integer) for name in Judged._fields),
 )
-_NOTE = compiled(
-    _outcomes.insert().values({name: bindparam(name) for name in _PAIR + _OUTCOME}),
-    " ".join(_PAIR + _OUTCOME),
-)
+
+
+@statement
+def _note() -> Insert:
+    return _judged.insert().values(all_given(" ".join([*_PAIR, *Judged._fields])))
+
+
+@statement
+def _by_pair(ranked: bool) -> ClauseElement:
+    pair, row = [_judged.c[name] for name in _PAIR], _judged.c
+    totals = (func.sum(row.suppressed), func.sum(row.would_stop), func.count()) if ranked else ()
+    ranks = [total.over(partition_by=pair).desc() for total in totals]
+    return select(*pair, *(row[name] for name in Judged._fields)).order_by(*ranks, *pair, row.number)
 
 
 class Scratch(Ledger):
@@ -29,24 +53,17 @@ class Scratch(Ledger):
         connection = connect(None)
         with posix.no_fork:
             migrate.upgrade(connection)
-        _outcomes.create(connection)
+        _judged.create(connection)
         super().__init__(connection)
         self.execute("PRAGMA journal_mode = OFF").fetchall()
         self.execute("PRAGMA cache_size = -8192")
         self.execute("BEGIN")  # never committed
 
-    def note(self, *outcome: object) -> None:
-        """Add a row: the pair's five ids, the time, suppressed, would stop, and the budget it needed."""
-        self.execute(_NOTE, outcome)
+    def note(self, key: Key, judged: Judged) -> None:
+        self.execute(_note(), {**key, **judged._asdict()})
 
-    def by_pair(self, start: int, span: int, slots: int) -> Iterator[Any]:
-        """Totals for each pair and slot of time: pairs with the most suppressed first, slots in order."""
-        row = _outcomes.c
-        pair = [row[name] for name in _PAIR]
-        slot = ((row.time_ms - start) * slots // span).label("slot")
-        totals = (func.count(), func.sum(row.suppressed), func.sum(row.would_stop), func.max(row.needed))
-        ranks = [
-            func.sum(total).over(partition_by=pair).desc() for total in (totals[1], totals[2], totals[0])
-        ]
-        query = select(*pair, slot, *totals).group_by(*pair, slot).order_by(*ranks, *pair, slot)
-        yield from self.connection.execute(query)
+    def by_pair(self, ranked: bool) -> Iterator[tuple[PairKey, Iterator[Judged]]]:
+        """Each pair's messages in the order that they came; if `ranked`, the most suppressed pairs first."""
+        width = len(_PAIR)
+        for pair, rows in groupby(self.driver.execute(_by_pair(ranked)), lambda row: row[:width]):
+            yield pair, (Judged._make(row[width:]) for row in rows)

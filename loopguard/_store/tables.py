@@ -1,110 +1,155 @@
-"""The tables as the code sees them. Only `migrations/` creates or changes them."""
+"""The tables as the code sees them. Only `migrations/` creates or changes them.
+
+Pages written decide the cost of a commit. So rows that change together lie together, and no index covers a
+column that changes with each message. SQLite prefers any usable start of a primary key to an index, so the
+keys of `messages` and `turns` start with the account, which the lookups by their indexes do not give.
+"""
 
 from typing import Any
 
-from sqlalchemy import Column, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.sql import ClauseElement
-from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy import Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy.types import TypeEngine
 
-REVISION = "0001"  # the newest revision, known here so that opening a current file needs no Alembic
+REVISION = "0002"  # the newest revision, known here so that opening a current file needs no Alembic
 APPLICATION_ID = 0x4C504744  # "LPGD" in the file's header
+MILLIONTHS = 1_000_000  # costs are whole numbers of these, so that running totals do not drift
+
+# SQLite uses a partial index only for a query that repeats its condition.
+IS_OPEN = text("is_open")
+IS_OPEN_HOLD = text("is_open AND kind = 'hold'")
+IS_LIVE_STOP = text("kind IN ('stop', 'would_stop') AND (is_open OR subject IS NOT NULL)")
+IS_BY_PERSON = text("role = 'person'")
 
 metadata = MetaData()
 
 
-def _required(kind: type[Text] | type[Integer], *names: str) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name in names]
+def _columns(
+    kind: type[TypeEngine[Any]], names: str, *, nullable: bool = False, primary_key: bool = False
+) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=nullable, primary_key=primary_key) for name in names.split()]
 
 
-def _scope() -> list[Column[str]]:
-    return [Column(name, Text) for name in ("channel", "account", "conversation")]
-
-
-# One row, and so one page, holds all that the budget needs. No index covers a column that changes.
+# The pair budget: one row holds all of a pair's events, as JSON.
 pairs = Table(
     "pairs",
     metadata,
     Column("id", Integer, primary_key=True),
-    *_required(Text, "channel", "account", "conversation", "bot_a", "bot_b"),
-    *_required(Integer, "written_ms", "keep_until_ms"),
-    *_required(Text, "state"),
+    *_columns(Text, "channel account conversation bot_a bot_b"),
+    *_columns(Integer, "written_ms keep_until_ms"),
+    *_columns(Text, "state"),
     Index("pairs_by_key", "conversation", "channel", "account", "bot_a", "bot_b", unique=True),
 )
 
-shelf = Table(
-    "shelf",
-    metadata,
-    Column("pair_id", Integer, ForeignKey("pairs.id", ondelete="CASCADE"), primary_key=True),
-    Column("time_ms", Integer, primary_key=True),
-    Column("serial", Integer, primary_key=True),
-    Column("event_id", Text),
-    Index("shelf_by_event", "pair_id", "event_id", "time_ms"),
-    sqlite_with_rowid=False,
-)
-
-conversations = Table(
-    "conversations",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    *_required(Text, "channel", "account", "conversation"),
-    *_required(Integer, "keep_until_ms"),
-    *_required(Text, "state"),
-    Index("conversations_by_key", "conversation", "channel", "account", unique=True),
-    sqlite_autoincrement=True,  # deliveries may outlive the row, so its id is never reused
-)
-
-deliveries = Table(
-    "deliveries",
-    metadata,
-    Column("conversation_id", Integer, primary_key=True),
-    Column("fingerprint", Integer, primary_key=True),
-    *_required(Integer, "count", "keep_until_ms"),
-    sqlite_with_rowid=False,
-)
-
+# Every suppression, release and notice. An open row is a suppression that may still be in force.
 history = Table(
     "history",
     metadata,
     Column("id", Integer, primary_key=True),
-    *_required(Text, "kind"),
-    *_required(Integer, "time_ms"),
-    *_scope(),
-    Column("bot_a", Text),
-    Column("bot_b", Text),
-    Column("reason", Text),
-    Column("until_ms", Integer),
-    Column("settings", Text),
-    *_required(Integer, "suppressed", "written_ms", "keep_until_ms"),
+    *_columns(Text, "kind"),
+    *_columns(Integer, "time_ms"),
+    *_columns(Text, "channel account conversation bot_a bot_b reason", nullable=True),
+    *_columns(Integer, "until_ms", nullable=True),
+    *_columns(Text, "settings", nullable=True),
+    *_columns(Integer, "suppressed written_ms keep_until_ms"),
+    *_columns(Text, "thread", nullable=True),  # NULL if it covers every place
+    *_columns(Integer, "clock_ms"),
+    *_columns(Boolean, "is_open blocks"),
+    *_columns(Text, "subject", nullable=True),  # what the notice is about, while it is not to be told again
+    *_columns(Integer, "seen_ms", nullable=True),  # when there was last cause for it
+    *_columns(Text, "notice", nullable=True),
+    Index("open_by_pair", "conversation", "channel", "account", "bot_a", "bot_b", sqlite_where=IS_OPEN),
+    Index("open_holds", "until_ms", sqlite_where=IS_OPEN_HOLD),
+    Index("live_stops", "conversation", "channel", sqlite_where=IS_LIVE_STOP),
+    Index("told_by_subject", "subject", sqlite_where=text("subject IS NOT NULL")),
     sqlite_autoincrement=True,
 )
 
-holds = Table(
-    "holds",
+# The runaway rules' small states, of several kinds. An id that a kind does not go by is empty text.
+evidence = Table(
+    "evidence",
     metadata,
-    Column("entry", Integer, primary_key=True),  # its row in the history
-    *_scope(),
-    Column("bot", Text),
-    *_required(Integer, "until_ms"),
+    *_columns(Text, "conversation channel kind thread account receiver sender", primary_key=True),
+    *_columns(Integer, "keep_until_ms"),
+    *_columns(LargeBinary, "state"),
+    sqlite_with_rowid=False,
+)
+
+# Hashes of what each exchange has said. A row fills a page, which is why it is not with the evidence.
+memories = Table(
+    "memories",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    *_columns(Text, "conversation channel thread account receiver sender"),
+    *_columns(Integer, "keep_until_ms"),
+    *_columns(LargeBinary, "state"),
+    Index(
+        "memories_by_key", "conversation", "channel", "thread", "account", "receiver", "sender", unique=True
+    ),
+)
+
+# Admitted messages, so that a reply can find the one that it answers.
+messages = Table(
+    "messages",
+    metadata,
+    *_columns(Text, "account conversation channel receiver", primary_key=True),
+    *_columns(Integer, "arrived_ms serial", primary_key=True),  # serial orders those of one millisecond
+    *_columns(Text, "sender role thread"),
+    *_columns(Text, "event_id", nullable=True),
+    *_columns(Integer, "time_ms"),
+    *_columns(Boolean, "carries_on"),
+    *_columns(Integer, "answered_ms turn_ms", nullable=True),
+    Index("people_by_event", "conversation", "channel", "event_id", sqlite_where=IS_BY_PERSON),
+    sqlite_with_rowid=False,
+)
+
+# The last day's turns. `status` is counted, forgiven or released.
+turns = Table(
+    "turns",
+    metadata,
+    *_columns(Text, "account channel", primary_key=True),
+    *_columns(Integer, "time_ms", primary_key=True),
+    *_columns(Text, "conversation receiver", primary_key=True),
+    *_columns(Integer, "arrived_ms serial", primary_key=True),  # the message's
+    *_columns(Text, "sender thread status"),
+    *_columns(Text, "event_id", nullable=True),
+    *_columns(Boolean, "own_allowance"),
+    *_columns(Integer, "cost"),
+    Index("turns_by_event", "conversation", "channel", "event_id"),
+    sqlite_with_rowid=False,
+)
+
+# Triggers on `turns` keep the three totals, so that nothing has to be added up for a decision.
+accounts = Table(
+    "accounts",
+    metadata,
+    *_columns(Text, "channel account", primary_key=True),
+    *_columns(Integer, "turns all_turns cost heard"),
+    *_columns(Boolean, "has_replied"),
+    sqlite_with_rowid=False,
+)
+
+marks = Table(
+    "marks",
+    metadata,
+    *_columns(Text, "channel sender", primary_key=True),
+    *_columns(Text, "kind"),
+    sqlite_with_rowid=False,
+)
+
+# `kind` is bot or conversation.
+names = Table(
+    "names",
+    metadata,
+    *_columns(Text, "channel kind id", primary_key=True),
+    *_columns(Text, "name"),
+    *_columns(Integer, "keep_until_ms"),
+    sqlite_with_rowid=False,
 )
 
 # A single row.
 meta = Table(
     "meta",
     metadata,
-    Column("fingerprint_key", LargeBinary, nullable=False),
-    *_required(Text, "housekeeping"),
+    *_columns(LargeBinary, "fingerprint_key"),
+    *_columns(Text, "housekeeping"),
 )
-
-_DIALECT = sqlite.dialect(paramstyle="qmark")
-
-
-def compiled(statement: ClauseElement, parameters: str = "") -> str:
-    """SQL for the driver's cursor, which is three times as fast as `Connection.execute`.
-
-    `parameters` names the placeholders in the order that callers pass them, and is checked.
-    """
-    result = statement.compile(dialect=_DIALECT)
-    assert isinstance(result, SQLCompiler)
-    assert result.positiontup == parameters.split(), result.positiontup
-    return result.string

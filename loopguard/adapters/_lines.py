@@ -5,14 +5,14 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, BinaryIO
 
+from loopguard._model.decisions import Decision
 from loopguard._model.errors import InputError
-from loopguard._model.facts import Decision, PairFacts
+from loopguard._model.facts import PairFacts
 
 MAX_LINE = 2**20  # characters
-NOT_A_MESSAGE = Decision(False, False, "not_a_message")
 
 Adapter = Callable[[Any], PairFacts | None]
 
@@ -24,13 +24,21 @@ def camel(name: str) -> str:
     return re.sub(r"_([a-z])", lambda found: found[1].upper(), name)
 
 
-_FIELDS = {
-    camel(name): name
-    for name in (*_REQUIRED, "account_id", "sender_is_bot", "event_id", "timestamp_ms", "text")
-}
-_VERDICT = {camel(name): name for name in Decision.__slots__}
+@cache
+def _names(kind: type) -> list[tuple[str, str]]:
+    return [(camel(name), name) for name in kind.__slots__]  # type: ignore[attr-defined]
+
+
+def plain(value: Any) -> Any:
+    """A report's fields under their camelCase names, for a JSON encoder's `default`."""
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return {spelt: getattr(value, name) for spelt, name in _names(value.__class__)}
+
+
+_FIELDS = {spelt: name for spelt, name in _names(PairFacts) if name != "bots_named"}
 _decode = json.JSONDecoder().raw_decode
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = json.JSONEncoder(separators=(",", ":"), default=plain).encode
 
 
 def read_objects(stream: BinaryIO) -> Iterator[tuple[int, dict[str, Any] | InputError]]:
@@ -97,15 +105,19 @@ def echo_of(line: dict[str, Any]) -> str:
     return f'{{"id":{json.dumps(value)},'
 
 
-@lru_cache(maxsize=1024)
 def verdict_fields(decision: Decision) -> str:
     """The rest of an answer, after `echo_of`."""
-    return _rest({key: getattr(decision, name) for key, name in _VERDICT.items()})
+    return _rest(decision) if decision.notice else _usual_verdict(decision)
+
+
+@lru_cache(maxsize=1024)
+def _usual_verdict(decision: Decision) -> str:
+    return _rest(decision)
 
 
 def error_fields(error: Exception, number: int) -> str:
     return _rest({"error": str(error), "line": number})
 
 
-def _rest(fields: dict[str, Any]) -> str:
+def _rest(fields: object) -> str:
     return _encode(fields)[1:] + "\n"

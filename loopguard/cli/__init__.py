@@ -41,6 +41,7 @@ for command in (
     db.db,
     steer.hold,
     steer.release,
+    steer.mark,
     replay.replay,
     openclaw.openclaw,
 ):

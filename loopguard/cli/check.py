@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 import click
 
 import loopguard
+from loopguard._model.decisions import NOT_A_MESSAGE
 from loopguard._model.errors import LoopguardError
 from loopguard.cli import options
 
@@ -40,7 +41,7 @@ def check(file: BinaryIO, db: str, config: str | None, **native: Any) -> None:
                 if adapt is None:
                     echo = lines.echo_of(line)
                 facts = (adapt or lines.facts_from)(line)
-                answer = lines.verdict_fields(guard.check(facts) if facts else lines.NOT_A_MESSAGE)
+                answer = lines.verdict_fields(guard.check(facts) if facts else NOT_A_MESSAGE)
             except LoopguardError as error:
                 answer, failed = lines.error_fields(error, number), True
             out.write((echo + answer).encode())

@@ -32,7 +32,7 @@ def db() -> None:
 @options.db
 @options.as_json
 def inspect(db: str, watch: bool, limit: int, as_json: bool, **filters: Any) -> None:
-    """Show pairs: budget used, state and time left.
+    """Show pairs: budget and allowance used, state and time left.
 
     Suppressed pairs come first. Never writes, and never holds up a running guard.
 
@@ -74,7 +74,7 @@ def inspect(db: str, watch: bool, limit: int, as_json: bool, **filters: Any) -> 
 @options.db
 @options.as_json
 def history(db: str, since: timedelta | None, limit: int, as_json: bool, **filters: Any) -> None:
-    """Show trips, stops, holds and releases, newest first.
+    """Show trips, stops, holds, releases and notices, newest first.
 
     Example: loopguard db history --since 1d
     """
@@ -85,6 +85,27 @@ def history(db: str, since: timedelta | None, limit: int, as_json: bool, **filte
         from loopguard.cli import views
 
         views.console().print(views.history(entries, limit))
+
+
+@db.command()
+@options.filters
+@options.limit
+@options.db
+@options.as_json
+def usage(db: str, limit: int, as_json: bool, **filters: Any) -> None:
+    """Show the last day's turns and their cost, by bot and conversation.
+
+    A turn is a bot's message that we answered.
+
+    Example: loopguard db usage --channel slack
+    """
+    rows = loopguard.Database(db).usage(**filters)
+    if as_json:
+        print_json({"usage": rows})
+    else:
+        from loopguard.cli import views
+
+        views.console().print(views.usage(rows, limit))
 
 
 @db.command()

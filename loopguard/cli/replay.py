@@ -47,6 +47,6 @@ def replay(file: BinaryIO, config: str | None, limit: int, as_json: bool, **nati
                     bar.update(file.tell() - bar.pos)
             bar.update(size - bar.pos)
         if as_json:
-            print_json({"totals": run.totals, "pairs": run.pairs()})
+            print_json({"totals": run.totals, "notices": run.notices, "pairs": run.pairs()})
         else:
-            views.console().print(views.replay(run.totals, run.pairs(), limit))
+            views.console().print(views.replay(run.totals, run.pairs(), run.notices, limit))

@@ -1,4 +1,4 @@
-"""`loopguard hold` and `loopguard release`"""
+"""`loopguard hold`, `release` and `mark`"""
 
 from datetime import timedelta
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import loopguard
+from loopguard._model.wording import describe_hold, describe_mark, describe_release
 from loopguard.cli import options
 from loopguard.cli.output import print_json
 
@@ -32,8 +33,6 @@ def hold(duration: timedelta | None, db: str, as_json: bool, **selection: Any) -
 
     Example: loopguard hold --conversation C0123ABCD --for 2h
     """
-    from loopguard.cli.views import describe_hold
-
     _require(selection)
     with loopguard.Database(db) as database:
         held = database.hold(duration, **selection)
@@ -41,6 +40,8 @@ def hold(duration: timedelta | None, db: str, as_json: bool, **selection: Any) -
         print_json(held)
     else:
         click.echo(describe_hold(held, held.since_ms))
+    for warning in held.warnings:
+        click.echo(warning, err=True)
 
 
 @click.command()
@@ -49,25 +50,45 @@ def hold(duration: timedelta | None, db: str, as_json: bool, **selection: Any) -
 @options.db
 @options.as_json
 def release(db: str, as_json: bool, **selection: Any) -> None:
-    """Lift cooldowns, stops and holds, and refill the budget.
+    """Lift cooldowns, stops and holds, and refill the budget and the allowance.
 
     Takes effect at once in running guards.
 
     Example: loopguard release --bot B0123
     """
-    from loopguard.cli.views import count
-
     _require(selection)
     with loopguard.Database(db) as database:
         done = database.release(**selection)
     if as_json:
         print_json(done)
-        return
-    if done.pairs:
-        click.echo(f"Refilled {count(done.pairs, 'pair')}; lifted {count(done.suppressions, 'suppression')}.")
-    elif not done.holds:
-        click.echo("Nothing to release: no pair or hold lies within that selection.")
-    for each in done.holds:
-        click.echo(f"Ended the hold on {each.scope}.")
-    for each in done.still_held:
-        click.echo(f"A hold on {each.scope} still applies. Release that same selection to end it.")
+    else:
+        click.echo("\n".join(describe_release(done)))
+
+
+@click.command()
+@click.argument("sender", required=False)
+@click.argument("kind", type=click.Choice(["bot", "exempt", "clear"]), required=False)
+@click.option("--channel", metavar="NAME", help="The sender's channel, like slack.")
+@options.db
+@options.as_json
+def mark(sender: str | None, kind: Any, channel: str | None, db: str, as_json: bool) -> None:
+    """Say that SENDER is a bot or an exempt feed, or clear that. With no SENDER, list the marks.
+
+    Does what botIds and exemptIds do, with no config edit. Takes effect at once in running guards.
+
+    Example: loopguard mark U0123 bot --channel slack
+    """
+    with loopguard.Database(db) as database:
+        if sender is not None:
+            if kind is None or channel is None:
+                raise click.UsageError("Say bot, exempt or clear after the sender, and give its --channel.")
+            database.mark(sender, kind, channel=channel)
+        marks = database.marks(channel)
+    if as_json:
+        print_json({"marks": marks})
+    elif sender is not None and channel is not None:
+        click.echo(describe_mark(channel, sender, kind))
+    else:
+        click.echo(
+            "\n".join(describe_mark(each.channel, each.sender_id, each.kind) for each in marks) or "No marks."
+        )

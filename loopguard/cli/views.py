@@ -10,10 +10,11 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from loopguard._model.decisions import Notice
 from loopguard._model.facts import printable
-from loopguard._model.reports import HistoryEntry, Hold, PairStatus
+from loopguard._model.reports import HistoryEntry, Hold, PairStatus, Usage
 from loopguard._model.time import format_duration, format_time
-from loopguard._model.wording import HOW_TO_ENFORCE, WHY
+from loopguard._model.wording import HOW_TO_ENFORCE, WHY, count, describe_backstop, describe_hold, money
 
 if TYPE_CHECKING:
     from loopguard._replay import PairReplay, Totals
@@ -24,7 +25,7 @@ _COLOURS = {
     "held": "magenta",
     "hold": "magenta",
     "filtered": "yellow",
-    "would_stop": "yellow",
+    **dict.fromkeys(("would_stop", "warning", "suspect", "blind"), "yellow"),
 }
 _BAR = 10
 _HEIGHTS = "▁▂▃▄▅▆▇█"
@@ -41,24 +42,23 @@ def inspection(pairs: Sequence[PairStatus], holds: Sequence[Hold], now: int, lim
     parts: list[RenderableType] = [Text(describe_hold(hold, now), "magenta") for hold in holds]
     if not pairs:
         return Group(*parts, Text("No bot activity."))
-    table = _table("Budget used", "State", "Left")
+    table = _table("Budget", "Allowance", "State")
     for pair in pairs[: limit or None]:
-        colour = _COLOURS.get(pair.state, "red")
-        filled = min(-(-pair.used * _BAR // pair.budget), _BAR)
-        used = Text.assemble(("█" * filled, colour), ("░" * (_BAR - filled), "dim"))
-        used.append(f"\n{pair.used}/{pair.budget} in {format_duration(pair.window_seconds * 1000)}")
-        state = Text.assemble((pair.state, f"bold {colour}"))
-        if pair.reason:
-            state.append(f"\n{WHY[pair.reason]}")
-        if pair.would_stop:
-            state.append(f"\nwould stop:\n{WHY[pair.would_stop]}", "yellow")
-        left = "" if pair.until_ms is None else format_duration(pair.until_ms - now)
-        table.add_row(*_who_and_where(pair), used, state, Text(left))
+        table.add_row(
+            _who(pair.bots, pair.bot_names),
+            _where(pair, pair.conversation_name),
+            *_gauges(pair),
+            _state(pair, now),
+        )
     suppressed = sum(pair.suppressed for pair in pairs)
     parts += [
         table,
         Text(f"{count(len(pairs), 'pair')}, {suppressed:,} suppressed.{_more(len(pairs), limit)}"),
     ]
+    if backstop := max(pair.backstop_until_ms or 0 for pair in pairs):
+        parts.append(
+            Text(f"Backstop: a bot used up OpenClaw's own budget too. {describe_backstop(backstop)}")
+        )
     if any(pair.would_stop for pair in pairs):
         parts.append(Text(HOW_TO_ENFORCE, "yellow"))
     return Group(*parts)
@@ -66,22 +66,25 @@ def inspection(pairs: Sequence[PairStatus], holds: Sequence[Hold], now: int, lim
 
 def history(entries: Sequence[HistoryEntry], limit: int) -> RenderableType:
     if not entries:
-        return Text("No trips, stops, holds or releases.")
+        return Text("No trips, stops, holds, releases or notices.")
     table = _table("When", "What", "Suppressed")
     for entry in entries[: limit or None]:
         what = Text.assemble((entry.kind.replace("_", " "), f"bold {_COLOURS.get(entry.kind, 'red')}"))
         if entry.until_ms is not None:
             what.append(f" {format_duration(entry.until_ms - entry.time_ms)}")
         if entry.kind == "trip" and entry.settings:
-            window = format_duration(entry.settings["windowSeconds"] * 1000)
+            window = format_duration(int(entry.settings["windowSeconds"]) * 1000)
             what.append(f"\nover {entry.settings['maxEventsPerWindow']} in {window}")
         elif entry.reason:
             what.append(f"\n{WHY[entry.reason]}")
-        total = {"release": "", "would_stop": f"({entry.suppressed:,})"}.get(
-            entry.kind, f"{entry.suppressed:,}"
-        )
+        total = f"{entry.suppressed:,}" if entry.kind in ("trip", "stop", "hold") else ""
+        if entry.kind == "would_stop":
+            total = f"({entry.suppressed:,})"
         when = Text(format_time(entry.time_ms, "%Y-%m-%d\n%H:%M:%S"))
-        table.add_row(*_who_and_where(entry), when, what, Text(total, justify="right"))
+        names = {entry.notice.bot_id: entry.notice.bot_name} if entry.notice else {}
+        who = _who(entry.bots, [names.get(bot) for bot in entry.bots])
+        where = _where(entry, entry.notice.conversation_name if entry.notice else None)
+        table.add_row(who, where, when, what, Text(total, justify="right"))
     parts: list[RenderableType] = [table]
     if more := _more(len(entries), limit):
         parts.append(Text(f"{len(entries):,} entries.{more}"))
@@ -90,7 +93,25 @@ def history(entries: Sequence[HistoryEntry], limit: int) -> RenderableType:
     return Group(*parts)
 
 
-def replay(totals: "Totals", pairs: Iterable["PairReplay"], limit: int) -> RenderableType:
+def usage(rows: Sequence[Usage], limit: int) -> RenderableType:
+    if not rows:
+        return Text("No bot was answered in the last 24 hours.")
+    table = _table("Turns", "Cost")
+    for row in rows[: limit or None]:
+        figures = (f"{row.turns:,}", money(row.cost) if row.cost else "")
+        where = _where(row, row.conversation_name)
+        table.add_row(
+            _who([row.bot_id], [row.bot_name]), where, *(Text(each, justify="right") for each in figures)
+        )
+    cost = sum(row.cost or 0 for row in rows)
+    total = f"{count(sum(row.turns for row in rows), 'turn')} in the last 24 hours"
+    total += f", at a cost of {money(cost)}." if cost else ". No cost was reported."
+    return Group(table, Text(total + _more(len(rows), limit)))
+
+
+def replay(
+    totals: "Totals", pairs: Iterable["PairReplay"], notices: Sequence[Notice], limit: int
+) -> RenderableType:
     if totals.first_ms is None or totals.last_ms is None:
         return Text(f"No bot messages among {count(totals.other, 'line')}.")
     shown = list(islice(pairs, limit + 1 if limit else None))
@@ -107,7 +128,7 @@ def replay(totals: "Totals", pairs: Iterable["PairReplay"], limit: int) -> Rende
             else:
                 line.append("·", "dim")
         line.append(f"\n{pair.admitted:,} admitted, {pair.suppressed:,} suppressed")
-        table.add_row(*_who_and_where(pair), line, Text(f"{pair.smallest_budget:,}", justify="right"))
+        table.add_row(_who(pair.bots), _where(pair), line, Text(f"{pair.smallest_budget:,}", justify="right"))
     notes = [
         f"From {format_time(totals.first_ms)}. x: suppressed, !: would stop.{_more(len(shown), limit)}",
         f"{totals.admitted:,} admitted, {totals.suppressed:,} suppressed, {totals.other:,} other lines.",
@@ -119,18 +140,33 @@ def replay(totals: "Totals", pairs: Iterable["PairReplay"], limit: int) -> Rende
         notes.append(
             "Most lines are older than the one before. Replay takes them as they come: put the oldest first."
         )
+    if notices:
+        notes.append(f"\n{count(len(notices), 'notice')}.{_more(len(notices), limit)}")
+        notes += [f"{format_time(each.time_ms)}  {each.summary}" for each in notices[: limit or None]]
     return Group(table, *map(Text, notes))
 
 
-def describe_hold(hold: Hold, now: int) -> str:
-    end = "until released" if hold.until_ms is None else f"for {format_duration(hold.until_ms - now)}"
-    return f"Holding {hold.scope} {end}." + f" Suppressed so far: {hold.suppressed:,}." * bool(
-        hold.suppressed
-    )
+def _gauges(pair: PairStatus) -> tuple[Text, Text]:
+    def gauge(used: int, size: int, caption: str) -> Text:
+        filled = min(-(-used * _BAR // size), _BAR)
+        bar = ("█" * filled, "red" if used >= size else "green"), ("░" * (_BAR - filled), "dim")
+        return Text.assemble(*bar, f"\n{used}/{size} {caption}")
+
+    budget = gauge(pair.used, pair.budget, f"in {format_duration(pair.window_seconds * 1000)}")
+    return budget, gauge(pair.turns, pair.max_turns, "turns") if pair.max_turns else Text()
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def _state(pair: PairStatus, now: int) -> Text:
+    state = Text.assemble((pair.state, f"bold {_COLOURS.get(pair.state, 'red')}"))
+    if pair.suppressed and pair.until_ms is not None:
+        state.append(f" {format_duration(pair.until_ms - now)}")
+    if pair.reason:
+        state.append(f"\n{WHY[pair.reason]}")
+    if pair.would_stop:
+        state.append(f"\nwould stop:\n{WHY[pair.would_stop]}", "yellow")
+    if pair.backstop_until_ms:
+        state.append(f"\nbackstop {format_duration(pair.backstop_until_ms - now)}", "red")
+    return state
 
 
 def _more(total: int, limit: int) -> str:
@@ -145,13 +181,17 @@ def _table(*headers: str) -> Table:
     return table
 
 
-def _who_and_where(row: "PairStatus | HistoryEntry | PairReplay") -> tuple[Text, Text]:
+def _named(identifier: str, name: str | None) -> Text:
+    if name in (None, identifier):
+        return Text(printable(identifier))
+    return Text.assemble((printable(name or ""), "bold"), " ", printable(identifier))
+
+
+def _who(bots: Sequence[str], names: Sequence[str | None] = (None, None)) -> Text:
+    return Text("\n").join(map(_named, bots, names)) or Text("any")
+
+
+def _where(row: "PairStatus | HistoryEntry | PairReplay | Usage", name: str | None = None) -> Text:
     account = "" if row.account_id in (None, "default") else f" ({row.account_id})"
-    return (
-        Text("\n".join(map(printable, row.bots)) or "any"),
-        Text.assemble(
-            printable(row.conversation_id or "any"),
-            "\n",
-            (printable((row.channel or "any") + account), "dim"),
-        ),
-    )
+    channel = (printable((row.channel or "any") + account), "dim")
+    return Text.assemble(_named(row.conversation_id or "any", name), "\n", channel)

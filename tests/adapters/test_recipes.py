@@ -34,8 +34,8 @@ def recipe(tmp_path, monkeypatch):
 
         scope.update(names, answer=answered.append if library == "slack_bolt" else answer)
         exec(code, scope)
-        decide = scope["guard"]._decide
-        scope["guard"]._decide = lambda *args: reasons.append((decision := decide(*args)).reason) or decision
+        check = scope["guard"]._check
+        scope["guard"]._check = lambda *args: reasons.append((found := check(*args)).decision.reason) or found
 
         def verify():
             scope["guard"].close()

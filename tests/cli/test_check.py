@@ -20,6 +20,7 @@ def test_one_line_out_for_each_line_in(db):
         "remaining": 19,
         "cooldownUntilMs": None,
         "tripped": False,
+        "notice": None,
     }
     assert (set(bad), bad["line"]) == ({"error", "line"}, 3)
     assert (incomplete["id"], incomplete["line"]) == ("x", 4)
@@ -36,7 +37,7 @@ def test_what_is_not_a_message(db):
     done = loopguard("check", "--db", db, "--from", "slack", "--self-id", "B1", lines=[{"type": "hello"}])
     assert done.stdout == (
         '{"shouldReply":false,"suppressed":false,"reason":"not_a_message",'
-        '"remaining":null,"cooldownUntilMs":null,"tripped":false}\n'
+        '"remaining":null,"cooldownUntilMs":null,"tripped":false,"notice":null}\n'
     )
 
 
@@ -87,3 +88,13 @@ def test_a_huge_line_is_refused_under_a_memory_cap(db, tmp_path):
     capped = ["sh", "-c", 'ulimit -v 400000; exec "$@"', "sh", *command("check", file, "--db", db)]
     refusal, verdict = answers(subprocess.run(capped, capture_output=True, text=True, cwd=ROOT))
     assert "longer than" in refusal["error"] and verdict["shouldReply"]
+
+
+def test_replies_names_and_notices_on_the_stream(db, tmp_path):
+    (config := tmp_path / "bare.json5").write_text("{runaway: {maxTurns: 1}}")
+    theirs = LINE | {"eventId": "e", "senderName": "Beta", "conversationName": "#ops", "threadId": "t"}
+    reply = LINE | {"senderId": "B1", "replyTo": "e", "cost": 0.5}
+    found = answers(loopguard("check", "--db", db, "--config", config, lines=[theirs, reply, theirs, theirs]))
+    assert [each["notice"] and each["notice"]["kind"] for each in found] == [None, "warning", "stop", None]
+    stop = found[2]["notice"]
+    assert (stop["botName"], stop["cost"], stop["untilMs"]) == ("Beta", 0.5, found[2]["cooldownUntilMs"])

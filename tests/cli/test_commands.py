@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from loopguard import __version__
 from loopguard.cli import main
-from tests.helpers import LINE, ROOT, T0, block, bot, command, ours, python, reasons
+from tests.helpers import LINE, ROOT, T0, block, bot, command, ours, person, python, reasons
 
 HOSTILE = "[red]:smile:\x1b[2J\n"
 
@@ -62,15 +62,20 @@ def test_inspect_with_no_file_and_no_activity(run, db):
 
 
 def test_inspect_and_history(run, open_guard, clock):
-    guard = open_guard(maxEventsPerWindow=9, cooldownSeconds=600)
+    guard = open_guard(maxEventsPerWindow=9, cooldownSeconds=600, runaway={"mode": "watch", "maxTurns": 8})
     reasons(guard, [bot(sender_id="B8")] + [bot(sender_id=HOSTILE)] * 11)
     reasons(
-        guard, [each(10 * n - 95, conversation_id="C2", text="ok") for n in range(9) for each in (bot, ours)]
+        guard,
+        [
+            each(10 * n - 95, conversation_id="C2", sender_name=HOSTILE)
+            for n in range(9)
+            for each in (bot, ours)
+        ],
     )
     clock.tick(5)
     table = run("db", "inspect")
     assert table.index("cooldown") < table.index("would stop") < table.index("B8")
-    assert all(each in table for each in ("9m55s", "1/9", "3 pairs, 1 suppressed", "To enforce"))
+    assert all(each in table for each in ("9m55s", "1/9", "8/8 turns", "3 pairs, 1 suppressed", "To enforce"))
     assert "B8" not in run("db", "inspect", "--limit", 1)
     (pair,) = run("db", "inspect", "--bot", HOSTILE, "--json")["pairs"]
     assert (pair["conversationId"], pair["reason"], pair["untilMs"]) == (
@@ -80,7 +85,7 @@ def test_inspect_and_history(run, open_guard, clock):
     )
     history = run("db", "history", "--since", "1d")
     assert "over 9 in 1m" in history and "To enforce" in history
-    assert [each["suppressed"] for each in run("db", "history", "--json")["history"]] == [1, 2]
+    assert [each["suppressed"] for each in run("db", "history", "--json")["history"]] == [1, 0, 2]
     for output in (table, history, run("hold", "--bot", HOSTILE), run("release", "--bot", HOSTILE)):
         assert r"[red]:smile:\x1b[2J\n" in output and "\x1b" not in output
 
@@ -98,6 +103,25 @@ def test_hold_and_release_reach_a_running_guard(run, open_guard, clock):
     assert run("release", "--all") == "Ended the hold on channel slack.\n"
     assert "Nothing to release" in run("release", "--all")
     assert guard.check(bot()).should_reply
+
+
+def test_hold_on_a_wrong_path_creates_nothing(run, db):
+    assert "no database" in run("hold", "--all", status=1)
+    assert not db.parent.exists()
+
+
+def test_mark_and_usage(run, talk):
+    chat = talk()
+    assert (run("mark"), run("db", "usage")) == ("No marks.\n", "No bot was answered in the last 24 hours.\n")
+    chat.says(person)
+    assert "taken for a person" in run("hold", "--bot", "U1") and run("release", "--all")
+    assert "--channel" in run("mark", "U1", "bot", status=2)
+    assert run("mark", "U1", "bot", "--channel", "slack") == run("mark") == "U1 on slack counts as a bot.\n"
+    chat.turns(3, reply={"cost": 0.5}, make=person, sender_name=HOSTILE)
+    table = run("db", "usage")
+    assert "3 turns in the last 24 hours, at a cost of 1.50" in table and r"[red]:smile:\x1b[2J U1" in table
+    assert run("db", "usage", "--bot", "U1", "--json")["usage"][0]["turns"] == 3
+    assert run("mark", "U1", "clear", "--channel", "slack", "--json") == {"marks": []}
 
 
 def test_upkeep(run, open_guard, tmp_path):
@@ -142,6 +166,7 @@ def test_replay(run, db):
     text = "".join(json.dumps(each) + "\n" for each in lines)
     said = run("replay", "-", input=text)
     assert "20 admitted, 10 suppressed" in said and "maxEventsPerWindow 30" in said and "xxx" in said
+    assert "1 notice." in said and "Suppressing B7 in C1" in said
     assert run("replay", "-", "--json", input=text)["pairs"][0]["smallestBudget"] == 30
     assert "oldest first" in run("replay", "-", input="\n".join(text.splitlines()[::-1]))
     for whole in (json.dumps(lines), json.dumps(lines, indent=1)):

@@ -69,7 +69,7 @@ def test_who_is_a_bot(plugin):
         None,
     ]
     assert plugin.vetoes(2, SenderIsBot=True, InputProvenance={"kind": "internal_system"}) == [None, None]
-    assert plugin.stop().count("Suppressing +15550100 <-> account:default") == 1
+    assert plugin.stop().count("Suppressing +15550100 in group") == 1
 
 
 def test_edits_apply_and_a_broken_one_keeps_the_last_good_settings_across_restarts(plugin):

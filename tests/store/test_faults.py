@@ -2,18 +2,20 @@
 
 import fcntl
 import os
+import random
 import shutil
 import sqlite3
 import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from loopguard import Database, Guard, StoreError
-from tests.helpers import ROOT, bot, person, python, reasons
+from tests.helpers import ROOT, bot, ours, person, python, reasons
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs to act as other users")
 
@@ -207,3 +209,37 @@ def test_a_release_under_sudo_leaves_the_owner_able_to_write(shared):
     (shared / "guard.db-lock").unlink()
     assert as_user(0, lambda: Database(path).release(all=True).pairs) == "1"
     assert as_user(5001, lambda: spend(path)) == "19"
+
+
+def test_random_damage_gives_a_result_or_a_store_error(talk, db, tmp_path):
+    chat = talk({"maxEventsPerWindow": 12}, maxTurns=6)
+    chat.turns(9, sender_name="Seven"), chat.turns(20, sender_id="B8", reply={"reply_to": "x"}, thread_id="t")
+    chat.says(person, thread_id="u"), chat.guard.hold(bot="x"), chat.guard.mark("y", "bot", channel="slack")
+    chat.guard.close()
+    whole, pick, refused = db.read_bytes(), random.Random(0), 0
+    in_use = [at for at, byte in enumerate(whole) if byte]
+    for number in range(int(os.environ.get("DAMAGED_FILES", 120))):
+        damaged = bytearray(whole)
+        for at in pick.sample(in_use, pick.choice([1, 3, 10])):
+            damaged[at] = pick.randrange(256)
+        (path := tmp_path / f"damaged{number}.db").write_bytes(damaged)
+        database = Database(path)
+        for act in (
+            database.verify,
+            database.inspect,
+            database.history,
+            database.usage,
+            partial(work_on, path),
+        ):
+            try:
+                act()
+            except StoreError as error:
+                refused += 1
+                assert str(error).isprintable()
+    assert refused > 50
+
+
+def work_on(path):
+    with Guard(path) as guard:
+        reasons(guard, [bot(), bot(sender_id="B8", thread_id="t", text="a"), ours(text="b"), person()])
+        guard.release(all=True)

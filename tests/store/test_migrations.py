@@ -11,7 +11,7 @@ from sqlalchemy import create_engine
 
 from loopguard import Database, Guard, StoreError
 from loopguard._store import migrate, tables
-from tests.helpers import DATA, bot, config_with, ours, python, reasons, sql
+from tests.helpers import DATA, bot, person, python, reasons, sql
 
 
 def test_the_tables_in_code_match_the_revisions(open_guard, db):
@@ -29,23 +29,37 @@ def test_the_tables_in_code_match_the_revisions(open_guard, db):
 @pytest.mark.parametrize("fixture", sorted(DATA.glob("schema-*.db")), ids=lambda path: path.name)
 def test_a_released_database_opens_whole(fixture, tmp_path, clock):
     """See tests/data/README.md for what the files hold."""
-    config = config_with(maxEventsPerWindow=50, runaway={"mode": "enforce"})
-    with Guard(shutil.copy(fixture, tmp_path), config) as guard:
-        assert guard.verify() == []
-        assert sorted(each.kind for each in guard.history()) == ["hold", "stop", "trip"]
+    path = shutil.copy(fixture, tmp_path)
+    history = (
+        "kind, time_ms, channel, account, conversation, bot_a, bot_b, reason, until_ms, settings, suppressed"
+    )
+    documented = ("* FROM events", "* FROM cooldowns", f"{history} FROM history")
+    before = [sorted(sql(path, f"SELECT {each}"), key=repr) for each in documented]
+    reports = Database(path).inspect(), Database(path).history()
+    with Guard(path, {"maxEventsPerWindow": 50}) as guard:
+        assert [sorted(sql(path, f"SELECT {each}"), key=repr) for each in documented] == before
+        assert all(before) and (guard.inspect(), guard.history()) == reports and guard.verify() == []
+        assert {"hold", "stop", "trip"} <= {each.kind for each in guard.history()}
         assert guard.check(bot(0, conversation_id="busy", event_id=0)).reason == "duplicate"
         assert guard.check(bot(0, conversation_id="busy")).remaining == 9
-        rooms = ("tripped", "held", "stopped")
-        assert reasons(guard, [bot(0, conversation_id=each) for each in rooms]) == [
-            "cooldown",
-            "held",
-            "runaway_repeats",
-        ]
-        assert guard.check(bot(0, conversation_id="retried", event_id="e")).reason == "runaway_redelivery"
-        again = reasons(guard, [bot(0, conversation_id="retried", event_id="once")] * 3)
-        assert again == ["duplicate", "duplicate", "runaway_redelivery"]
-        guard.check(ours(-5, conversation_id="looping"))
-        assert guard.check(bot(0, conversation_id="looping", text="ok")).reason == "runaway_repeats"
+        suppressed = [bot(0, conversation_id=each) for each in ("tripped", "held", "stopped")]
+        assert reasons(guard, suppressed) == ["cooldown", "held", "runaway_repeats"]
+        assert {each.suppressed for each in guard.history() if each.kind in ("trip", "stop")} == {2}
+        guard.check(person(0, conversation_id="stopped"))
+        guard.release(conversation="held")
+        assert reasons(guard, suppressed) == ["cooldown", "within_budget", "within_budget"]
+
+
+def test_a_command_does_not_change_the_schema_under_an_older_guard(tmp_path):
+    path = shutil.copy(DATA / "schema-0001.db", tmp_path)
+    with closing(sqlite3.connect(path)) as older_guard:
+        older_guard.execute("SELECT * FROM holds").fetchall()
+        with pytest.raises(StoreError, match="older schema and is in use"):
+            Database(path).hold(all=True)
+        Database(path).backup(tmp_path / "copy.db")
+    assert sql(tmp_path / "copy.db", "SELECT * FROM alembic_version") == [("0001",)]
+    with Database(path) as database:
+        assert database.hold(all=True).until_ms is None
 
 
 def test_a_later_revision_applies_on_open_or_not_at_all(open_guard, db, tmp_path, monkeypatch):

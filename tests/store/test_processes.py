@@ -56,7 +56,7 @@ def test_8_processes_of_4_threads_on_a_new_file(db):
         459,
     ]
     assert sum(migrations for _, migrations in results) == 1
-    assert sql(db, "SELECT suppressed FROM history") == [(460,)]
+    assert sql(db, "SELECT suppressed FROM history WHERE kind = 'trip'") == [(460,)]
 
 
 def test_a_guard_works_on_both_sides_of_a_fork_and_after_its_parent_has_gone(db):
@@ -140,7 +140,7 @@ def test_no_commit_of_ours_can_overlap_a_checkpoint_of_ours(open_guard, db):
     ledger.execute = spy
     guard.check(bot())
     guard.prune()
-    assert held == [True] * 5 and not is_locked()
+    assert len(held) > 4 and all(held) and not is_locked()
 
 
 def test_the_log_resets_under_steady_writing(open_guard, db):
@@ -153,5 +153,5 @@ def test_the_log_resets_under_steady_writing(open_guard, db):
         thread.start()
     for thread in threads:
         thread.join()
-    assert sql(db, "SELECT count(*) FROM deliveries") == [(6000,)]
+    assert sql(db, "SELECT count(*) FROM messages") == [(6000,)]
     assert os.path.getsize(f"{db}-wal") < 5_000_000

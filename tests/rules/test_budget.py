@@ -7,7 +7,6 @@ from datetime import timedelta
 import pytest
 
 from loopguard import Decision, Guard
-from loopguard._store import ledger
 from loopguard.adapters._lines import facts_from
 from tests.helpers import DATA, T0, bot, config_with, ours, person, reasons, sql
 
@@ -49,11 +48,8 @@ class Model:
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_against_a_naive_model(seed, db, open_guard, monkeypatch):
+def test_against_a_naive_model(seed, db, open_guard):
     pick = random.Random(seed)
-    if seed % 2:  # so that small budgets use the shelf too
-        monkeypatch.setattr(ledger, "SHELVE_ABOVE", 3)
-        monkeypatch.setattr(ledger, "KEEP_INLINE", 1)
     models, t = {}, T0
     for _ in range(3):  # the settings change under the same state
         budget, window, cooldown = (

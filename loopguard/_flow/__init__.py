@@ -1,0 +1,8 @@
+"""The way of one message, inside one transaction: classify, load, judge, save. The caller then tells.
+
+`Guard` and `Replay` both come through here. It is the only place where the rules meet the store.
+"""
+
+from loopguard._flow.deciding import Outcome, decide
+
+__all__ = ["Outcome", "decide"]

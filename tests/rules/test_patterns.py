@@ -1,0 +1,200 @@
+"""Repeats, redelivery, echoes and suspects."""
+
+import random
+
+import pytest
+
+from loopguard._rules import text
+from tests.helpers import T0, bot, person
+
+KEY = bytes(32)
+LINE = "Thank you so very much for all of that"
+
+
+def play(chat, pairs, gap=10):
+    """Their text and ours for each turn. Returns how many were answered."""
+    return next(
+        (n for n, (theirs, ours) in enumerate(pairs) if not chat.turns(1, gap, {"text": ours}, text=theirs)),
+        len(pairs),
+    )
+
+
+def prose(pick, words):
+    return " ".join("".join(pick.choices("abcdefghijklmnop", k=6)) for _ in range(words))
+
+
+class TestRepeats:
+    def test_both_sides_repeating_is_told_then_stopped_and_the_stop_doubles(self, talk):
+        chat, lengths = talk(), []
+        for _ in range(3):
+            assert play(chat, [("Thanks!", "Welcome")] * 99) == 10  # each side has to say it once first
+            lengths.append(chat.decision.cooldown_until_ms - round(chat.clock().timestamp() * 1000))
+            chat.clock.tick(lengths[-1] / 1000)
+        assert lengths == [600_000, 1_200_000, 2_400_000]
+        assert chat.told == [("warning", "runaway_repeats"), ("stop", "runaway_repeats")]
+        assert chat.notices[0].turns == 5
+        chat.clock.tick(86_400)
+        play(chat, [("Thanks!", "Welcome")] * 99)
+        assert chat.guard.history()[0].until_ms - chat.guard.history()[0].time_ms == 600_000
+
+    @pytest.mark.parametrize(
+        "pairs",
+        [
+            [("go on", f"Step {n} is done") for n in range(60)],
+            [(f"Is it {n}?", "No") for n in range(60)],
+            [(str(2 * n), str(2 * n + 1)) for n in range(60)],
+            [(None, None)] * 60,
+            [(" \n", "ok")] * 60,
+            [("ok", "")] * 60,
+            ([("ok", "ok")] * 7 + [("ok", "Step 1"), ("ok", "ok"), ("Step 2", "ok")]),
+            [(f"Kd{n % 3}", f"Kd{n * n % 7 + n // 7}") for n in range(60)],
+        ],
+        ids=range(8),
+    )
+    def test_anything_new_from_either_side_keeps_it_going(self, talk, pairs):
+        assert play(talk(), pairs) == len(pairs)
+
+    def test_a_new_message_is_admitted_even_at_the_limit(self, talk):
+        assert play(talk(), [("Thanks!", "Welcome")] * 10 + [("A fresh matter has come up", "Oh")]) == 11
+
+    @pytest.mark.parametrize(("gap", "answered"), [(360, 10), (362, 30)])
+    def test_only_messages_soon_after_our_reply_count(self, talk, gap, answered):
+        assert play(talk(), [("Thanks!", "Welcome")] * 30, gap) == answered
+
+    def test_a_placeholder_that_is_edited_into_news_is_no_repeat(self, talk):
+        chat = talk()
+        for number in range(40):
+            assert chat.turns(1, 10, {"text": "Thinking...", "event_id": f"p{number}"}, text="go on")
+            chat.answer(event_id=f"p{number}", text=f"Step {number} is done")
+        assert chat.told == []
+
+    def test_dwindling_talk_is_told_after_4_turns_and_stopped_after_20(self, talk):
+        pick, chat = random.Random(0), talk()
+        rich = [(prose(pick, 100), prose(pick, 100)) for _ in range(6)]
+        assert play(chat, rich + [(prose(pick, 30), prose(pick, 30)) for _ in range(40)]) == 26
+        assert [(each.kind, each.turns) for each in chat.notices] == [("warning", 10), ("stop", 26)]
+
+    @pytest.mark.parametrize(("words", "ending"), [(45, ""), (30, "?"), (30, " 7")])
+    def test_but_not_if_it_is_long_enough_or_asks_or_has_figures(self, talk, words, ending):
+        pick, chat = random.Random(0), talk()
+        rich = [(prose(pick, 100), prose(pick, 100)) for _ in range(6)]
+        assert play(chat, rich + [(prose(pick, words) + ending, prose(pick, 5)) for _ in range(40)]) == 46
+        assert chat.told == []
+
+    @pytest.mark.parametrize(("changed", "is_stopped"), [(1, True), (12, False)])
+    def test_the_same_long_text_with_a_word_changed(self, talk, changed, is_stopped):
+        pick = random.Random(0)
+        base = prose(pick, 200)
+        pairs = [(f"{base} {prose(pick, changed)}", f"{base} {prose(pick, changed)}") for _ in range(45)]
+        assert (play(talk(), pairs) < 45) == is_stopped
+
+
+class TestText:
+    @pytest.mark.parametrize(
+        ("one", "other", "same"),
+        [
+            ("Got it, thanks!", "got it   THANKS 👍", True),
+            ("Спасибо!", "спасибо…", True),
+            ("好的。", "好的", True),
+            ("<@U123> ok", "ok <@U456>", True),
+            ("step 1", "step 2", False),
+            ("चरण १", "चरण २", False),
+            ("कि", "की", False),
+            ("👍", "👎", False),
+            ("a" * 5000 + "x" + "a" * 5000, "a" * 5000 + "y" + "a" * 5000, False),
+        ],
+        ids=range(9),
+    )
+    def test_what_counts_as_the_same(self, one, other, same):
+        assert (text.read(one, KEY).fingerprint == text.read(other, KEY).fingerprint) == same
+
+    def test_it_is_read_outside_the_lock_and_only_in_part(self, talk, monkeypatch):
+        chat, seen, words = talk(), [], text._words
+
+        def spy(part):
+            seen.append((len(part), chat.guard._writer._session.ledger.driver.in_transaction))
+            return words(part)
+
+        monkeypatch.setattr(text, "_words", spy)
+        accents = "a" + "\u0301\u0316" * 500_000 + "\ud83d"
+        assert chat.turns(2, reply={"text": accents}, text=accents) == 2
+        assert seen == [(8001, False)] * 3
+
+    def test_it_is_never_stored_or_logged(self, talk, db, caplog):
+        assert play(talk(), [("xylophone quartz", "zeppelin marmot")] * 20) == 10
+        kept = b"".join(file.read_bytes() for file in db.parent.iterdir()) + caplog.text.encode()
+        assert not any(word in kept for word in (b"xylophone", b"marmot"))
+
+
+class TestRedelivery:
+    def test_an_event_is_answered_three_times_and_new_ones_pass(self, talk):
+        chat = talk()
+        assert chat.turns(9, event_id="e") == 3
+        assert chat.decision.reason == "runaway_redelivery"
+        assert chat.says() and chat.says(event_id="e", account_id="other")
+        assert [each.state for each in chat.guard.inspect(account="default")] == ["filtered"]
+        chat.says(person)
+        assert not chat.says(event_id="e")
+        assert (chat.guard.history()[0].suppressed, chat.told) == (2, [("stop", "runaway_redelivery")])
+        chat.guard.release(bot="B7")
+        assert chat.turns(9, event_id="e") == 3
+
+    def test_deliveries_that_we_never_answer_do_not_count(self, talk):
+        chat = talk()
+        assert all(chat.says(event_id="e") for _ in range(50))
+
+
+class TestEcho:
+    @pytest.mark.parametrize("make", [person, bot])
+    def test_the_third_running_is_suppressed_under_any_id(self, talk, make):
+        chat = talk()
+        chat.turns(1, 6, {"text": LINE}, person)
+        passed = [chat.turns(1, 6, {"text": LINE}, make, text=LINE, sender_id=f"x{n}") for n in range(3)]
+        assert (passed, chat.decision.reason, chat.told) == ([1, 1, 0], "echo", [("stop", "echo")])
+        assert chat.says(person)
+
+    @pytest.mark.parametrize(("gap", "line"), [(6.1, LINE), (2, "a" * 19 + " 12345")])
+    def test_slow_or_short_ones_pass(self, talk, gap, line):
+        assert talk().turns(9, gap, {"text": line}, person, text=line) == 9
+
+    def test_a_break_starts_the_count_again(self, talk):
+        chat = talk()
+        assert all(chat.turns(1, 2, {"text": LINE}, person, text=each) for each in ["hi", LINE, LINE] * 4)
+
+    def test_an_echo_is_no_persons_word(self, talk):
+        chat = talk(maxTurns=1)
+        chat.turns(1, reply={"text": LINE})
+        assert chat.says(person, text=LINE) and not chat.says()
+
+
+class TestSuspect:
+    def test_is_only_told_by_default(self, talk):
+        chat = talk()
+        assert chat.turns(50, 60, make=person, sender_name="Ann") == 50 and chat.told == []
+        assert chat.turns(100, 60, make=person, sender_name="Ann") == 100
+        (notice,) = chat.notices
+        assert (notice.kind, notice.bot_name, notice.turns, notice.suppressing) == (
+            "suspect",
+            "Ann",
+            50,
+            False,
+        )
+        assert "loopguard mark --channel slack U1 bot" in notice.text
+
+    def test_enforced_it_costs_a_person_one_retry(self, talk):
+        chat = talk(suspects="enforce")
+        assert [chat.turns(99, 10, make=person) for _ in range(2)] == [50, 50]
+        assert (chat.decision.reason, chat.decision.cooldown_until_ms) == ("suspect", None)
+        assert len(chat.notices) == 1
+
+    def test_one_pause_clears_it(self, talk):
+        chat = talk(suspects="enforce")
+        for _ in range(3):
+            assert chat.turns(49, 10, make=person) == 49
+            chat.clock.tick(25.001)
+        assert chat.told == []
+
+    def test_a_backlog_or_unanswered_talk_follows_nothing(self, talk):
+        chat = talk(suspects="enforce")
+        assert chat.turns(60, 10, make=person, timestamp_ms=T0 - 3_600_000) == 60
+        assert all(chat.says(person) for _ in range(60)) and chat.told == []
