@@ -14,7 +14,7 @@ from loopguard._flow import Outcome, decide
 from loopguard._model.decisions import OWN_MESSAGE, PERSON, Decision, Notice
 from loopguard._model.errors import InputError, StoreError
 from loopguard._model.facts import PairFacts
-from loopguard._model.message import Wording
+from loopguard._model.message import Sender, Wording
 from loopguard._model.settings import Settings
 from loopguard._model.time import MINUTE, now_ms
 from loopguard._rules import text
@@ -25,6 +25,7 @@ from loopguard._store.ledger import Ledger
 log = logging.getLogger("loopguard")
 
 _SHORT_WAIT = 0.25  # seconds; all that a person's or our own message waits for each lock
+_POSTS_REMEMBERED = 4096
 _PERSONS_PATIENCE = 0.5  # seconds that such a message waits in the queue of `acheck`
 
 
@@ -50,6 +51,7 @@ class Guard(Database):
         self.on_notice = on_notice
         super().__init__(path, timeout=timeout)
         self._until_sweep = self._swept_ms = 0
+        self._just_posted: dict[str, bool] = {}  # by conversation
         self._queues: dict[int, ThreadPoolExecutor] = {}  # by process id: a thread does not survive a fork
         self.upgrade()
         self._text_key = self._writer.run(lambda ledger: ledger.text_key, None)
@@ -73,8 +75,7 @@ class Guard(Database):
         loop, deadline = asyncio.get_running_loop(), time.monotonic() + self._timeout
 
         def check() -> Decision:
-            # Whole tenths, so that SQLite need not be given a new timeout for each message.
-            return self._check(facts, max(round(deadline - time.monotonic(), 1), 0), loop).decision
+            return self._check(facts, max(deadline - time.monotonic(), 0), loop).decision
 
         if (queue := self._queues.get(os.getpid())) is None:
             queue = self._queues.setdefault(os.getpid(), ThreadPoolExecutor(1, "loopguard"))
@@ -111,19 +112,21 @@ class Guard(Database):
             self.config.warn_if_no_matrix_bots(facts, settings)
         sender = classify(facts, settings)
         if sender == "bot" or sender == "exempt":
-            return self._transact(facts, settings, timeout, commit)
+            return self._transact(facts, settings, sender, timeout, commit)
         passed = Outcome(OWN_MESSAGE if sender == "ours" else PERSON, sender)
         if sender == "ours" and not (commit and settings.counts_turns):
             return passed
         try:
-            return self._transact(facts, settings, min(timeout, _SHORT_WAIT), commit)
+            return self._transact(facts, settings, sender, min(timeout, _SHORT_WAIT), commit)
         except StoreError as error:
             if self._is_marked(facts):
-                return self._transact(facts, settings, timeout, commit)
+                return self._transact(facts, settings, sender, timeout, commit)
             log.warning("A person's or our own message passed, but was not recorded: %s", error)
             return passed
 
-    def _transact(self, facts: PairFacts, settings: Settings, timeout: float, commit: bool) -> Outcome:
+    def _transact(
+        self, facts: PairFacts, settings: Settings, sender: Sender, timeout: float, commit: bool
+    ) -> Outcome:
         wording: Wording | None = None
 
         def work(ledger: Ledger) -> Outcome | None:
@@ -134,13 +137,22 @@ class Guard(Database):
                     self._until_sweep, self._swept_ms = housekeeping.SWEEP_EVERY, now
                     self._text_key = ledger.text_key  # a restored file has its own
                     housekeeping.sweep(ledger, now)
-            return decide(ledger, facts, settings, now, wording)
+            return decide(ledger, facts, settings, sender, now, wording)
 
-        if facts.sender_id == facts.receiver_id and text.has_text(facts.text):
+        if self._will_need_text(facts, sender) and facts.text and not facts.text.isspace():
             wording = text.read(facts.text, self._text_key)
         while (outcome := self._writer.run(work, "COMMIT" if commit else "ROLLBACK", timeout)) is None:
             wording = text.read(facts.text or "", self._text_key)
         return outcome
+
+    def _will_need_text(self, facts: PairFacts, sender: Sender) -> bool:
+        """A guess, which saves a second transaction: our posts need theirs, and so does what follows one."""
+        if sender != "ours":
+            return self._just_posted.pop(facts.conversation_id, False)
+        if len(self._just_posted) >= _POSTS_REMEMBERED:
+            self._just_posted.clear()
+        self._just_posted[facts.conversation_id] = True
+        return True
 
     def _is_marked(self, facts: PairFacts) -> bool:
         """Whether a sender is no person after all. Reading works while the file is locked, too."""

@@ -122,7 +122,7 @@ class Replay:
             return
 
         wording = None
-        while (outcome := decide(self._scratch, facts, settings, now, wording)) is None:
+        while (outcome := decide(self._scratch, facts, settings, sender, now, wording)) is None:
             wording = text.read(facts.text or "", self._scratch.text_key)
         self.notices += outcome.notices
         suppressed = outcome.decision.suppressed

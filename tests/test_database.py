@@ -142,13 +142,13 @@ def test_dead_state_goes_by_itself_and_history_after_30_days(open_guard, clock, 
         for _ in range(hours // 12):
             clock.tick(timedelta(hours=12))
             guard.check(bot(conversation_id="busy"))
-        tables = ("pairs", "messages", "evidence", "memories", "turns", "names", "history")
+        tables = ("pairs", "inbox", "evidence", "memories", "turns", "names", "history")
         return [sql(db, f"SELECT count(*) FROM {table}")[0][0] for table in tables]
 
-    assert live_for(24) == [4, 2, 4, 0, 0, 1, 2]
-    assert live_for(24) == [1, 2, 0, 0, 0, 1, 2]
+    assert live_for(24) == [4, 1, 4, 0, 0, 1, 2]
+    assert live_for(24) == [1, 1, 0, 0, 0, 1, 2]
     assert live_for(28 * 24)[-1] == 2
-    assert live_for(24) == [1, 2, 0, 0, 0, 0, 1]
+    assert live_for(24) == [1, 1, 0, 0, 0, 0, 1]
     assert sql(db, "SELECT turns, all_turns FROM accounts") == [(0, 0)]
 
 

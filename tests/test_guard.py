@@ -69,9 +69,9 @@ def test_a_guard_reads_no_config_it_was_not_given(home, db):
 def test_peeking_leaves_no_trace(open_guard, db, caplog):
     guard = open_guard(maxEventsPerWindow=1)
     guard.check(bot(0))
-    before = sql(db, "SELECT * FROM messages")
+    before = sql(db, "SELECT * FROM inbox")
     assert [guard.peek(bot(0, event_id="e")).reason for _ in range(5)] == ["budget_exceeded"] * 5
-    assert (guard.history(), caplog.messages, sql(db, "SELECT * FROM messages")) == ([], [], before)
+    assert (guard.history(), caplog.messages, sql(db, "SELECT * FROM inbox")) == ([], [], before)
 
 
 def test_one_log_line_a_trip_with_ids_made_harmless(open_guard, caplog):

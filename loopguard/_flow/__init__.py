@@ -3,6 +3,7 @@
 `Guard` and `Replay` both come through here. It is the only place where the rules meet the store.
 """
 
-from loopguard._flow.deciding import Outcome, decide
+from loopguard._flow.deciding import decide
+from loopguard._flow.recording import Outcome
 
 __all__ = ["Outcome", "decide"]

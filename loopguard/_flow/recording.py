@@ -1,16 +1,18 @@
-"""Saving a verdict in the history, with a notice for each finding that is news."""
+"""What is saved whoever sent the message: that it was admitted, names, history and notices."""
 
 import json
 from dataclasses import replace
 
+from msgspec import Struct
+
 from loopguard._model import wording
-from loopguard._model.decisions import Notice
+from loopguard._model.decisions import Decision, Notice
 from loopguard._model.findings import Finding, Subject, Verdict
-from loopguard._model.message import Key, Message
+from loopguard._model.message import Key, Message, Sender
 from loopguard._model.scope import Scope
 from loopguard._model.settings import Settings
-from loopguard._model.state import Suppression
-from loopguard._store import history, names
+from loopguard._model.state import Admitted, Standing, Suppression
+from loopguard._store import history, inbox, names, standings
 from loopguard._store.ledger import Ledger
 
 # The ids that tell one subject from another. Our accounts in one conversation share a notice.
@@ -23,12 +25,42 @@ _IDS: dict[Subject, tuple[str, ...]] = {
 }
 
 
-def save_history(ledger: Ledger, key: Key, message: Message, verdict: Verdict) -> tuple[Notice, ...]:
+class Outcome(Struct, gc=False):
+    decision: Decision
+    sender: Sender
+    notices: tuple[Notice, ...] = ()
+    watched: bool = False  # a runaway rule would have suppressed it
+    wary: bool = False  # taken for a person, but the sender's next message may be suppressed
+
+
+def admit(ledger: Ledger, key: Key, message: Message, carries_on: bool = False) -> None:
+    when = message.time_ms, message.now_ms
+    inbox.add(
+        ledger,
+        key,
+        Admitted(key["sender"], message.sender, key["thread"], key["event_id"], *when, carries_on),
+    )
+
+
+def admit_unguarded(ledger: Ledger, key: Key, message: Message, standing: Standing) -> None:
+    """Record a message that no budget applies to."""
+    if standing.pair_id is not None and standing.pair.regime != "unguarded":
+        standing.pair.regime = "unguarded"  # or reports would go on showing the pair as suppressed
+        standings.save_pair(ledger, key, standing)
+    if message.settings.counts_turns:  # so that our answer to it is not taken for an answer to a bot
+        admit(ledger, key, message)
+
+
+def finish(ledger: Ledger, key: Key, message: Message, verdict: Verdict) -> Outcome:
     for suppression in verdict.under:
         if suppression.id is not None:
             history.count(ledger, suppression, message.now_ms)
-    if not verdict.findings:
-        return ()
+    notices = _record_findings(ledger, key, message, verdict) if verdict.findings else ()
+    decision = replace(verdict.decision, notice=notices[0]) if notices else verdict.decision
+    return Outcome(decision, message.sender, notices, verdict.watched)
+
+
+def _record_findings(ledger: Ledger, key: Key, message: Message, verdict: Verdict) -> tuple[Notice, ...]:
     history.close(ledger, verdict.replaced)
     notices: list[Notice] = []
     for finding, begun in verdict.findings:

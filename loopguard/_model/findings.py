@@ -31,4 +31,5 @@ class Verdict(Struct, gc=False):
     under: tuple[Suppression, ...] = ()  # those that it counts against, new ones included
     findings: tuple[tuple[Finding, Suppression | None], ...] = ()  # each with the suppression that it began
     replaced: tuple[Suppression, ...] = ()  # cooldowns that give way to a new one
+    spent: bool = False  # the pair budget took part, so the pair may have changed
     watched: bool = False  # a runaway rule would have suppressed it

@@ -46,6 +46,10 @@ class Message(Struct, gc=False):
     time_ms: int  # the same, but never ahead of the local clock. The runaway rules go by this
     wording: Wording | None  # None until a rule needs it, and for a message with no text
 
+    def lacks_wording(self) -> bool:
+        text = self.facts.text
+        return self.wording is None and bool(text) and not (text or "").isspace()
+
 
 def key_of(facts: PairFacts, now: int) -> Key:
     sender, receiver, thread = facts.sender_id, facts.receiver_id, facts.thread_id

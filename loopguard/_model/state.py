@@ -11,7 +11,8 @@ from msgspec import Struct, field
 from loopguard._model.decisions import Reason
 from loopguard._model.message import Sender
 from loopguard._model.reports import HistoryKind, MarkKind
-from loopguard._model.settings import Mode
+from loopguard._model.settings import Mode, Settings
+from loopguard._model.time import SECOND
 
 Regime = Literal[Mode, "unguarded"]  # the runaway mode; or not even the budget applies
 
@@ -26,6 +27,10 @@ class Pair(Struct, omit_defaults=True, gc=False):
     ids: list[str | None]  # one for each time
     regime: Regime = "enforce"
     max_turns: int = 100
+
+    def adopt(self, settings: Settings) -> None:
+        self.budget, self.window_ms = settings.max_events_per_window, settings.window_seconds * SECOND
+        self.regime, self.max_turns = settings.runaway_mode, settings.max_turns
 
 
 class Suppression(Struct, array_like=True, gc=False):
@@ -152,6 +157,11 @@ class Memory(Struct, array_like=True, gc=False):
     bot_repeated: bool = False  # whether the bot has only repeated itself since our last answer
 
 
+class TurnId(Struct, array_like=True, gc=False):
+    time_ms: int
+    serial: int  # among its account's turns at that time
+
+
 class Day(Struct, array_like=True, gc=False):
     """One account's last 24 hours."""
 
@@ -159,9 +169,23 @@ class Day(Struct, array_like=True, gc=False):
     all_turns: int = 0  # forgiven ones too
     cost: float = 0
     oldest_ms: int | None = None
-    newest_ms: int | None = None
+    newest: TurnId | None = None
     has_replied: bool = False  # ever
     heard: int = 0  # bots' messages admitted before any reply
+
+
+class Admitted(Struct, array_like=True, gc=False):
+    """A message that we may answer."""
+
+    sender_id: str
+    sender: Sender
+    thread: str
+    event_id: str | None
+    time_ms: int
+    arrived_ms: int  # by the local clock
+    carries_on: bool  # it came soon after our last reply to that bot
+    answered_ms: int | None = None  # by the local clock
+    turn: TurnId | None = None  # that answering a bot made
 
 
 class Evidence(Struct, gc=False):
@@ -184,18 +208,3 @@ class PersonEvidence(Struct, gc=False):
     place: Place
     voice: Voice
     heard_before: bool  # the event id at hand, by any account of ours
-
-
-class Admitted(Struct, array_like=True, gc=False):
-    """A message that we may answer."""
-
-    arrived_ms: int
-    serial: int
-    sender_id: str
-    sender: Sender
-    thread: str
-    event_id: str | None
-    time_ms: int
-    carries_on: bool  # it came soon after our last reply to that bot
-    answered_ms: int | None  # by the local clock
-    turn_ms: int | None  # the time of the turn that answering it made

@@ -17,7 +17,8 @@ def check(message: Message, evidence: Evidence) -> Finding | None:
         return None
     took_part = evidence.exchange.turns or (evidence.bot.at_ms and t - evidence.bot.at_ms < DAY)
     effect: Effect = "stop" if took_part else "refuse"
-    return Finding("stop", "runaway_daily", "account", effect, day.all_turns, day.cost, day.newest_ms or 0)
+    latest = day.newest.time_ms if day.newest else 0
+    return Finding("stop", "runaway_daily", "account", effect, day.all_turns, day.cost, latest)
 
 
 def warn(message: Message, evidence: Evidence) -> Finding | None:

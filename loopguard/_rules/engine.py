@@ -31,22 +31,24 @@ def regime_of(message: Message) -> Regime:
     return settings.runaway_mode if settings.enabled and message.sender == "bot" else "unguarded"
 
 
-def follow_clock(message: Message, standing: Standing) -> list[Suppression]:
-    """Restart, and return, the suppressions that the local clock has stepped back out of."""
-    # A cooldown is the local clock's affair only for events that are timed by that clock.
-    timed_locally = message.facts.timestamp_ms is None
-    return [
-        each
-        for each in standing.holds + standing.suppressions
-        if (each.kind != "trip" or (timed_locally and not budget.was_served(each, standing.pair)))
-        and each.follow_clock(message.now_ms)
-    ]
+def keep_time(message: Message, standing: Standing) -> tuple[list[Suppression], list[Suppression]]:
+    """Restart what the local clock has stepped back out of. Returns those, and the stops that are over.
+
+    Once a stop is seen to be over, no late event falls under it. One may under a cooldown, so those stay.
+    """
+    restarted, over, now = [], [], message.now_ms
+    for each in standing.holds + standing.suppressions:
+        if now < each.clock_ms and _goes_by_local_clock(each, message, standing) and each.follow_clock(now):
+            restarted.append(each)
+        if each.kind not in ("trip", "hold") and message.time_ms >= (each.until_ms or 0):
+            over.append(each)
+    return restarted, over
 
 
-def stops_that_are_over(message: Message, standing: Standing) -> list[Suppression]:
-    """Once one is seen to be over, no late event falls under it. A cooldown differs, and so stays."""
-    t = message.time_ms
-    return [each for each in standing.suppressions if each.kind != "trip" and t >= (each.until_ms or 0)]
+def _goes_by_local_clock(suppression: Suppression, message: Message, standing: Standing) -> bool:
+    return suppression.kind != "trip" or (
+        message.facts.timestamp_ms is None and not budget.was_served(suppression, standing.pair)
+    )
 
 
 def screen(message: Message, standing: Standing) -> Verdict | None:
@@ -69,9 +71,12 @@ def screen(message: Message, standing: Standing) -> Verdict | None:
 
 
 def needs_text(message: Message, evidence: Evidence | PersonEvidence) -> bool:
-    if isinstance(evidence, Evidence) and repeats.carries_on(message, evidence.exchange):
-        return True
-    return echo.could_be(message, evidence.voice)
+    if isinstance(evidence, PersonEvidence):
+        return echo.could_be(message, evidence.voice)
+    is_relevant = repeats.carries_on(message, evidence.exchange) or echo.could_be(message, evidence.voice)
+    return is_relevant and not (
+        message.settings.runaway_mode == "enforce" and redelivery.check(message, evidence)
+    )
 
 
 def judge_bot(message: Message, standing: Standing, evidence: Evidence | None) -> Verdict:
@@ -117,10 +122,16 @@ def forgives(message: Message, evidence: PersonEvidence) -> bool:
     return t >= latest_turn - _STALE_WORD_MS and t >= last_word
 
 
+def is_wary_of(message: Message, evidence: PersonEvidence) -> bool:
+    """Whether this sender's next message may be suppressed, though it is taken for a person."""
+    is_close = echo.is_echo(message, evidence.voice) or suspect.is_close(message, evidence.person)
+    return is_close and message.settings.runaway_mode == "enforce"
+
+
 def judge_answer(post: Message, answered: Admitted, evidence: Evidence, cost: float) -> Verdict:
     """Take in a post that answers a bot's message. The first such post makes a turn."""
     allowance.follow_clock(evidence, post.now_ms)
-    if answered.turn_ms is None:
+    if answered.turn is None:
         allowance.charge(post, evidence, min(answered.time_ms, post.now_ms))
         evidence.day.all_turns += not post.settings.own_allowance
         if not answered.carries_on:
@@ -129,7 +140,7 @@ def judge_answer(post: Message, answered: Admitted, evidence: Evidence, cost: fl
     evidence.day.cost += cost
     evidence.exchange.replied_ms = post.time_ms
     # A later post with no text may be only a report of the cost.
-    if evidence.memory and (post.wording or answered.turn_ms is None):
+    if evidence.memory and (post.wording or answered.turn is None):
         repeats.hear_ours(evidence.memory, post.wording)
     findings = (rule(post, evidence) for rule in WARNINGS)
     return Verdict(OWN_MESSAGE, findings=tuple((each, None) for each in findings if each))
@@ -185,14 +196,14 @@ def _spend(message: Message, standing: Standing) -> Verdict:
     cooldown = _running(standing, "trip", t, "off") if standing.suppressions else None
     reason, remaining = budget.spend(pair, t, message.facts.event_id, cooldown is not None)
     if cooldown and reason == "cooldown":
-        return Verdict(_suppressed(reason, cooldown.until_ms), (cooldown,))
+        return Verdict(_suppressed(reason, cooldown.until_ms), (cooldown,), spent=True)
     if reason != "budget_exceeded":
-        return Verdict(_admitted(reason, remaining))
+        return Verdict(_admitted(reason, remaining), spent=True)
     until = t + message.settings.cooldown_seconds * SECOND
     trip = Suppression("trip", reason, t, until, message.now_ms)
     finding = Finding("trip", reason, "bot_in_conversation", "stop", pair.budget)
     replaced = budget.replaced_by_trip([each for each in standing.suppressions if each.kind == "trip"], t)
-    return Verdict(_suppressed(reason, until, True), (trip,), ((finding, trip),), tuple(replaced))
+    return Verdict(_suppressed(reason, until, True), (trip,), ((finding, trip),), tuple(replaced), spent=True)
 
 
 # Building a frozen dataclass takes longer than looking one up, and the same few come again and again.

@@ -8,7 +8,6 @@ import re
 import unicodedata
 from hashlib import blake2b
 from itertools import repeat
-from typing import TypeGuard
 from zlib import crc32
 
 from loopguard._model.message import Wording
@@ -45,10 +44,6 @@ class _Characters(dict[int, str]):
 
 
 _CHARACTERS = _Characters()
-
-
-def has_text(text: str | None) -> TypeGuard[str]:
-    return text is not None and text != "" and not text.isspace()
 
 
 def read(text: str, key: bytes) -> Wording:

@@ -1,5 +1,7 @@
 """The operator's writes: holds, releases and marks."""
 
+from dataclasses import replace
+
 from sqlalchemy import ColumnElement, Connection, Table, and_, exists, func, select
 
 from loopguard._model.reports import Hold, MarkKind, Released
@@ -7,6 +9,7 @@ from loopguard._model.scope import Scope
 from loopguard._model.state import Suppression
 from loopguard._store import forgiving, history, queries, tables
 from loopguard._store.evidence import BOT, CONVERSATION, PERSON
+from loopguard._store.inbox import decode_lines
 from loopguard._store.ledger import Ledger
 from loopguard._store.queries import PairKey
 from loopguard._store.statements import PAIR, within
@@ -101,8 +104,16 @@ def _doubts(connection: Connection, scope: Scope) -> tuple[str, ...]:
     if scope == Scope() or is_marked:
         return ()
     guarded = func.coalesce(func.json_extract(pairs.c.state, "$.regime"), "") != "unguarded"
-    if any_in(pairs, guarded) or any_in(tables.messages, tables.messages.c.role == "exempt", bots="sender"):
+    if any_in(pairs, guarded) or _has_exempt_feed(connection, scope):
         return ()
     if scope.bot is not None and any_in(evidence, evidence.c.kind == PERSON.name, bots="sender"):
         return ("That sender is taken for a person, and people are never held. Mark it as a bot first.",)
     return ("No bot has lately been seen within that selection. Check the ids: they must match exactly.",)
+
+
+def _has_exempt_feed(connection: Connection, scope: Scope) -> bool:
+    """Such a feed makes no pair, so only an inbox shows it."""
+    query = select(tables.inbox.c.messages).where(within(tables.inbox, replace(scope, bot=None)))
+    query = query.where(tables.inbox.c.messages.contains('"exempt"'))
+    admitted = (each for stored in connection.scalars(query) for each in decode_lines(stored))
+    return any(each.sender == "exempt" and scope.bot in (None, each.sender_id) for each in admitted)

@@ -20,7 +20,7 @@ from loopguard._model.state import (
     Voice,
 )
 from loopguard._model.time import DAY, FOREVER
-from loopguard._store import messages, turns
+from loopguard._store import turns
 from loopguard._store.ledger import Ledger
 from loopguard._store.statements import all_given, given, matching, statement
 from loopguard._store.tables import evidence, memories
@@ -42,8 +42,8 @@ class Kind(Generic[S]):
     def key(self) -> dict[str, Any]:
         return {"kind": self.name} | {name: given(name) if name in self.ids else "" for name in _IDS.split()}
 
-    def lookup(self) -> ColumnElement[bytes]:
-        is_mine = and_(*(evidence.c[name] == value for name, value in self.key().items()))
+    def lookup(self, **other_ids: ColumnElement[str]) -> ColumnElement[bytes]:
+        is_mine = and_(*(evidence.c[name] == value for name, value in (self.key() | other_ids).items()))
         return select(evidence.c.state).where(is_mine).scalar_subquery()
 
     def load(self, ledger: Ledger, ids: Mapping[str, object]) -> S:
@@ -72,9 +72,9 @@ def _load_one(kind: Kind[Any]) -> ClauseElement:
 
 @statement
 def _save(kind: Kind[Any]) -> Insert:
-    return (
-        evidence.insert().prefix_with("OR REPLACE").values(**kind.key(), **all_given("keep_until_ms state"))
-    )
+    changes = all_given("keep_until_ms state")
+    new = insert(evidence).values(**kind.key(), **changes)
+    return new.on_conflict_do_update(list(evidence.primary_key), set_=changes)
 
 
 @statement
@@ -85,7 +85,8 @@ def _load_for_bot() -> ClauseElement:
 
 def load_for_bot(ledger: Ledger, key: Key, t: int) -> Evidence:
     """The evidence as of event time `t`, without the exchange's memory."""
-    exchange, place, conversation, bot, voice, answers, day = ledger.execute(_load_for_bot(), key).fetchone()
+    row = ledger.execute(_load_for_bot(), key).fetchone()
+    exchange, place, conversation, bot, voice, answers, day = row
     found = Evidence(
         Exchange() if exchange is None else EXCHANGE.decode(exchange),
         Place() if place is None else PLACE.decode(place),
@@ -117,16 +118,17 @@ def keep_until(allowance: Allowance, now: int) -> int:
 
 @statement
 def _load_for_person() -> ClauseElement:
-    return select(PERSON.lookup(), PLACE.lookup(), VOICE.lookup(), messages.heard_before())
+    return select(PERSON.lookup(), PLACE.lookup(), VOICE.lookup(), PLACE.lookup(thread=given("event_id")))
 
 
 def load_for_person(ledger: Ledger, key: Key) -> PersonEvidence:
-    person, place, voice, heard_before = ledger.execute(_load_for_person(), key).fetchone()
+    person, place, voice, own_thread = ledger.execute(_load_for_person(), key).fetchone()
     return PersonEvidence(
         PERSON.decode(person or PERSON.blank),
         PLACE.decode(place or PLACE.blank),
         VOICE.decode(voice or VOICE.blank),
-        bool(heard_before),
+        # A person's word leaves its mark on the thread that it would start, which tells a redelivery.
+        heard_before=PLACE.decode(own_thread or PLACE.blank).person_ms is not None,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, and_, select
 
-from loopguard._model.message import TOP_LEVEL, Key
+from loopguard._model.message import Key
 from loopguard._model.scope import Scope
 from loopguard._model.state import Place
 from loopguard._model.time import DAY
@@ -25,7 +25,7 @@ def for_a_word(ledger: Ledger, key: Key, place: Place, time_ms: int) -> None:
         _forgive_place(ledger, key)
     history.end_stops(ledger, key, time_ms)
     PLACE.save(ledger, key, Place(person_ms=time_ms), now + DAY)
-    if key["thread"] == TOP_LEVEL and key["event_id"] is not None:  # it belongs to the thread it starts, too
+    if key["event_id"] is not None:  # the message also belongs to any thread that is started under it
         PLACE.save(ledger, {**key, "thread": key["event_id"]}, Place(person_ms=time_ms), now + DAY)
 
 

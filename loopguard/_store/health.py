@@ -9,13 +9,15 @@ from sqlalchemy import Connection, Row, Table, select
 from loopguard._model.facts import printable
 from loopguard._store import tables
 from loopguard._store.evidence import KINDS, decode_memory
+from loopguard._store.inbox import decode_lines
 from loopguard._store.queries import as_entry
-from loopguard._store.standing import decode_pair
+from loopguard._store.standings import decode_pair
 
 _READERS: dict[Table, Callable[[Row[Any]], object]] = {
     tables.pairs: lambda row: decode_pair(row.state),
     tables.evidence: lambda row: KINDS[row.kind].decode(row.state),
     tables.memories: lambda row: decode_memory(row.state),
+    tables.inbox: lambda row: decode_lines(row.messages),
     tables.history: as_entry,
 }
 

@@ -11,7 +11,7 @@ from loopguard._store.history import save_restarted
 from loopguard._store.ledger import Ledger
 from loopguard._store.queries import as_suppression
 from loopguard._store.statements import given, statement
-from loopguard._store.tables import IS_OPEN_HOLD, history, messages, meta, turns
+from loopguard._store.tables import IS_OPEN_HOLD, history, meta
 
 SWEEP_EVERY = 256  # messages
 # Only `evidence` gains more than a row a message, and its rows come in ones and twos over time. Looking
@@ -19,14 +19,7 @@ SWEEP_EVERY = 256  # messages
 _SWEEP_ROWS = 2 * SWEEP_EVERY
 _PRUNE_ROWS = 5000
 
-_EXPIRY: dict[Table, ColumnElement[int]] = {
-    **{
-        table: table.c.keep_until_ms
-        for table in (tables.pairs, history, tables.evidence, tables.memories, tables.names)
-    },
-    messages: messages.c.arrived_ms + DAY,
-    turns: turns.c.arrived_ms + 2 * DAY,  # an account that is in use drops its own after a day
-}
+_TABLES = [table for table in tables.metadata.sorted_tables if "keep_until_ms" in table.c]
 Position = list[int | str]  # the primary key of the last row looked at
 
 
@@ -69,7 +62,7 @@ def sweep(ledger: Ledger, now: int) -> None:
     """Look through the next few rows of each table. An index on expiry would cost every decision a page."""
     progress = msgspec.json.decode(ledger.execute(_read_progress()).fetchone()[0], type=_Progress)
     horizon = progress.trust(now)
-    for table in _EXPIRY:
+    for table in _TABLES:
         _, end = _step(ledger, table, progress.positions.pop(table.name, None), horizon, _SWEEP_ROWS)
         if end:
             progress.positions[table.name] = end
@@ -85,7 +78,7 @@ class FullPass:
 
     def __init__(self) -> None:
         self.deleted = 0
-        self.tables_left = list(_EXPIRY)
+        self.tables_left = list(_TABLES)
         self._position: Position | None = None
 
     def step(self, ledger: Ledger, now: int) -> None:
@@ -129,4 +122,4 @@ def _find_end(table: Table, has_start: bool, rows: int) -> ClauseElement:
 @statement
 def _delete(table: Table, has_start: bool, has_end: bool) -> Delete:
     through = tuple_(*table.primary_key) <= _bound(table, "through") if has_end else true()
-    return table.delete().where(_after(table, has_start), through, _EXPIRY[table] <= given("horizon"))
+    return table.delete().where(_after(table, has_start), through, table.c.keep_until_ms <= given("horizon"))

@@ -16,15 +16,16 @@ try:
 except ImportError:
     raise ImportError("loopguard needs Linux or macOS. On Windows, run it in WSL.", name="fcntl") from None
 
+_AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.004  # seconds
 
 
-def pauses(timeout: float) -> Iterator[None]:
+def pauses(timeout: float) -> Iterator[bool]:
     """Sleep before each step, until `timeout` is used up. No clock is read: it may step or be frozen."""
     pause = _FIRST_PAUSE
     while timeout > 0:
         time.sleep(pause)
-        yield
+        yield True
         timeout -= pause
         pause = min(2 * pause, _LONGEST_PAUSE)
 
@@ -50,14 +51,15 @@ class FileLock:
         self.release = partial(fcntl.flock, self._fd, fcntl.LOCK_UN)
 
     def acquire(self, timeout: float) -> bool:
-        return self._try() or any(self._try() for _ in pauses(timeout))  # flock has no timeout of its own
-
-    def _try(self) -> bool:
-        try:
-            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        waits = None  # flock has no timeout of its own
+        while True:
+            try:
+                fcntl.flock(self._fd, _AT_ONCE)
+                return True
+            except BlockingIOError:
+                waits = waits or pauses(timeout)
+                if not next(waits, False):
+                    return False
 
 
 def sync(fd: int) -> None:
@@ -67,6 +69,12 @@ def sync(fd: int) -> None:
             fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
             return
     os.fsync(fd)
+
+
+def is_settled(changed_ns: int) -> bool:
+    """Whether a file's time is so old that a further change would get another. File systems round times."""
+    step_ns = 10**8 if changed_ns % 10**9 else 2 * 10**9  # some keep only whole seconds
+    return time.clock_gettime_ns(time.CLOCK_REALTIME) - changed_ns > step_ns  # tests do not freeze this clock
 
 
 def give_to_owner_of(model: Path, path: Path) -> None:

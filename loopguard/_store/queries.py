@@ -16,7 +16,7 @@ from loopguard._model.time import DAY, FOREVER, SECOND
 from loopguard._store import names, tables
 from loopguard._store.evidence import EXCHANGE
 from loopguard._store.history import SUPPRESSION
-from loopguard._store.standing import decode_pair
+from loopguard._store.standings import decode_pair
 from loopguard._store.statements import PAIR, within
 from loopguard._store.tables import IS_OPEN, IS_OPEN_HOLD, MILLIONTHS, evidence, turns
 

@@ -20,7 +20,7 @@ _LOG_FILES = ("-wal", "-shm")
 _PRAGMAS = (
     "synchronous = NORMAL",  # outlives the process; `Ledger.must_sync` asks for more
     "checkpoint_fullfsync = ON",
-    "wal_autocheckpoint = 1000",
+    "wal_autocheckpoint = 2000",
     "journal_size_limit = 8388608",
     "cache_size = -16384",
 )
@@ -55,6 +55,8 @@ class Session:
             # SQLite locks nothing in the log, so a handle on it is safe. Closing one on the database or on
             # -shm would drop this process's locks there, so those two are only ever looked at by name.
             self.wal_fd = opened.enter_context(beside(path, "-wal").open("rb", buffering=0)).fileno()
+            self._folder_fd, self._folder_checked_ns = os.open(path.parent, os.O_RDONLY), 0
+            opened.callback(os.close, self._folder_fd)
             self._lock_fd = self.lock.file.fileno()
             self.inode, self._shm_inode = path.stat().st_ino, os.stat(self._shm_name).st_ino
             self.lock.release()
@@ -62,7 +64,14 @@ class Session:
 
     def is_intact(self) -> bool:
         """Whether other processes, opening our four files by name, would get the ones that we have open."""
-        return self._is_in_place() and self._has_its_log() and os.fstat(self._lock_fd).st_nlink > 0
+        # Deleting or renaming any of them changes the folder's time, and one look is cheaper than three.
+        changed_ns = os.fstat(self._folder_fd).st_ctime_ns
+        if changed_ns != self._folder_checked_ns:
+            if not (self._has_its_log() and os.fstat(self._lock_fd).st_nlink):
+                return False
+            if posix.is_settled(changed_ns):
+                self._folder_checked_ns = changed_ns
+        return self._is_in_place()
 
     def give_up(self) -> None:
         """Leave a session that is not intact, losing nothing. Call it under the lock, and then `close`."""
@@ -139,6 +148,6 @@ class Session:
             from loopguard._store import migrate
 
             migrate.upgrade(connection)
-        ledger = Ledger(connection, timeout)
+        ledger = Ledger(connection)
         opened.callback(ledger.close)
         return ledger

@@ -2,7 +2,7 @@
 
 Pages written decide the cost of a commit. So rows that change together lie together, and no index covers a
 column that changes with each message. SQLite prefers any usable start of a primary key to an index, so the
-keys of `messages` and `turns` start with the account, which the lookups by their indexes do not give.
+key of `turns` starts with the account, which lookups by conversation do not give.
 """
 
 from typing import Any
@@ -18,7 +18,6 @@ MILLIONTHS = 1_000_000  # costs are whole numbers of these, so that running tota
 IS_OPEN = text("is_open")
 IS_OPEN_HOLD = text("is_open AND kind = 'hold'")
 IS_LIVE_STOP = text("kind IN ('stop', 'would_stop') AND (is_open OR subject IS NOT NULL)")
-IS_BY_PERSON = text("role = 'person'")
 
 metadata = MetaData()
 
@@ -87,19 +86,15 @@ memories = Table(
     ),
 )
 
-# Admitted messages, so that a reply can find the one that it answers.
-messages = Table(
-    "messages",
+# Admitted messages, several to a row.
+inbox = Table(
+    "inbox",
     metadata,
-    *_columns(Text, "account conversation channel receiver", primary_key=True),
-    *_columns(Integer, "arrived_ms serial", primary_key=True),  # serial orders those of one millisecond
-    *_columns(Text, "sender role thread"),
-    *_columns(Text, "event_id", nullable=True),
-    *_columns(Integer, "time_ms"),
-    *_columns(Boolean, "carries_on"),
-    *_columns(Integer, "answered_ms turn_ms", nullable=True),
-    Index("people_by_event", "conversation", "channel", "event_id", sqlite_where=IS_BY_PERSON),
-    sqlite_with_rowid=False,
+    Column("id", Integer, primary_key=True),
+    *_columns(Text, "conversation channel account receiver"),
+    *_columns(Integer, "keep_until_ms"),
+    *_columns(Text, "messages"),
+    Index("inbox_by_key", "conversation", "channel", "account", "receiver"),
 )
 
 # The last day's turns. `status` is counted, forgiven or released.
@@ -107,13 +102,11 @@ turns = Table(
     "turns",
     metadata,
     *_columns(Text, "account channel", primary_key=True),
-    *_columns(Integer, "time_ms", primary_key=True),
-    *_columns(Text, "conversation receiver", primary_key=True),
-    *_columns(Integer, "arrived_ms serial", primary_key=True),  # the message's
-    *_columns(Text, "sender thread status"),
+    *_columns(Integer, "time_ms serial", primary_key=True),
+    *_columns(Text, "conversation thread receiver sender status"),
     *_columns(Text, "event_id", nullable=True),
     *_columns(Boolean, "own_allowance"),
-    *_columns(Integer, "cost"),
+    *_columns(Integer, "cost keep_until_ms"),
     Index("turns_by_event", "conversation", "channel", "event_id"),
     sqlite_with_rowid=False,
 )

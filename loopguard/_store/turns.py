@@ -1,13 +1,11 @@
 """The last day's turns, and each account's totals of them."""
 
-from typing import Any
-
 import msgspec
 from sqlalchemy import ColumnElement, Delete, Insert, Update, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from loopguard._model.message import Key
-from loopguard._model.state import Admitted, Day
+from loopguard._model.state import Day, TurnId
 from loopguard._model.time import DAY
 from loopguard._store.ledger import Ledger
 from loopguard._store.statements import all_given, given, matching, statement
@@ -15,16 +13,21 @@ from loopguard._store.tables import MILLIONTHS, accounts, turns
 
 decode_day = msgspec.json.Decoder(Day, strict=False).decode
 _ACCOUNT = "channel account"
-_TURN = f"{_ACCOUNT} time_ms conversation receiver arrived_ms serial"
+_TURN = f"{_ACCOUNT} time_ms serial"
 
 
 def day() -> ColumnElement[str]:
     """The account's `Day`, as JSON."""
 
-    def time(extreme: Any) -> ColumnElement[int]:
-        return select(extreme(turns.c.time_ms)).where(matching(turns, _ACCOUNT)).scalar_subquery()
-
-    fields = {"cost": accounts.c.cost / MILLIONTHS, "oldest_ms": time(func.min), "newest_ms": time(func.max)}
+    row, of_account = turns.c, matching(turns, _ACCOUNT)
+    oldest = select(func.min(row.time_ms)).where(of_account)
+    newest = select(func.json_array(row.time_ms, row.serial)).where(of_account)
+    newest = newest.order_by(row.time_ms.desc(), row.serial.desc()).limit(1)
+    fields = {
+        "cost": accounts.c.cost / MILLIONTHS,
+        "oldest_ms": oldest.scalar_subquery(),
+        "newest": func.json(newest.scalar_subquery()),
+    }
     columns = (fields[name] if name in fields else accounts.c[name] for name in Day.__struct_fields__)
     return select(func.json_array(*columns)).where(matching(accounts, _ACCOUNT)).scalar_subquery()
 
@@ -41,22 +44,31 @@ def _drop_old() -> Delete:
 
 @statement
 def _bring_back() -> Update:
-    early = turns.update().prefix_with("OR IGNORE").where(turns.c.time_ms > given("now"))
-    return early.where(matching(turns, _ACCOUNT)).values(time_ms=given("now"))
+    # The old time becomes part of the serial, so that each row keeps a key of its own.
+    serial = turns.c.serial + (turns.c.time_ms - given("now")) * 1000
+    ahead = turns.update().prefix_with("OR IGNORE").where(turns.c.time_ms > given("now"))
+    return ahead.where(matching(turns, _ACCOUNT)).values(time_ms=given("now"), serial=serial)
 
 
 def age(ledger: Ledger, key: Key, totals: Day, t: int) -> bool:
     """Drop the turns that are a day old at `t`. Returns whether anything changed."""
-    if (totals.newest_ms or 0) > key["now"]:  # the local clock has stepped back: they age from the new time
+    if totals.newest and totals.newest.time_ms > key["now"]:  # the clock stepped back: they age from now
         return ledger.execute(_bring_back(), key).rowcount > 0
     return (totals.oldest_ms or 0) <= t - DAY and ledger.execute(_drop_old(), {**key, "t": t}).rowcount > 0
 
 
 @statement
 def _add() -> Insert:
-    return turns.insert().values(
-        status="counted", **all_given(f"{_TURN} sender thread event_id own_allowance cost")
-    )
+    fields = all_given(f"{_TURN} conversation receiver sender thread event_id own_allowance cost")
+    return turns.insert().values(status="counted", keep_until_ms=given("now") + 2 * DAY, **fields)
+
+
+def add(ledger: Ledger, key: Key, totals: Day, t: int, cost: float, own_allowance: bool) -> TurnId:
+    newest = totals.newest
+    # An account's time never runs backwards, so that an old timestamp cannot make a turn age early.
+    turn = TurnId(t, 0) if newest is None or t > newest.time_ms else TurnId(newest.time_ms, newest.serial + 1)
+    ledger.execute(_add(), _row(key, turn, cost) | {"own_allowance": int(own_allowance)})
+    return turn
 
 
 @statement
@@ -64,17 +76,12 @@ def _add_cost() -> Update:
     return turns.update().where(matching(turns, _TURN)).values(cost=turns.c.cost + given("cost"))
 
 
-def add(ledger: Ledger, key: Key, message: Admitted, time_ms: int, cost: float, own_allowance: bool) -> None:
-    ledger.execute(_add(), _turn(key, message, time_ms, cost) | {"own_allowance": +own_allowance})
+def add_cost(ledger: Ledger, key: Key, turn: TurnId, cost: float) -> None:
+    ledger.execute(_add_cost(), _row(key, turn, cost))
 
 
-def add_cost(ledger: Ledger, key: Key, message: Admitted, cost: float) -> None:
-    ledger.execute(_add_cost(), _turn(key, message, message.turn_ms, cost))
-
-
-def _turn(key: Key, message: Admitted, time_ms: int | None, cost: float) -> dict[str, object]:
-    row = {"arrived_ms": message.arrived_ms, "serial": message.serial, "cost": round(cost * MILLIONTHS)}
-    return {**key, **row, "time_ms": time_ms}
+def _row(key: Key, turn: TurnId, cost: float) -> dict[str, object]:
+    return {**key, "time_ms": turn.time_ms, "serial": turn.serial, "cost": round(cost * MILLIONTHS)}
 
 
 @statement

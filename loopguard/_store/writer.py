@@ -94,13 +94,10 @@ class Writer:
             if not session.is_intact():
                 session.give_up()
                 raise _NotIntact
-            if timeout != ledger.timeout:
-                ledger.wait_for_locks(timeout)
             if end is None:
                 return work(ledger)
             try:
-                ledger.execute("BEGIN IMMEDIATE")
-                ledger.must_sync = False
+                ledger.begin(timeout)
                 result = work(ledger)
                 ledger.execute(end)
             finally:

@@ -43,21 +43,19 @@ CREATE TABLE memories (
 );
 CREATE UNIQUE INDEX memories_by_key ON memories (conversation, channel, thread, account, receiver, sender);
 
-CREATE TABLE messages (
-    account TEXT NOT NULL, conversation TEXT NOT NULL, channel TEXT NOT NULL, receiver TEXT NOT NULL,
-    arrived_ms INTEGER NOT NULL, serial INTEGER NOT NULL,
-    sender TEXT NOT NULL, role TEXT NOT NULL, thread TEXT NOT NULL, event_id TEXT,
-    time_ms INTEGER NOT NULL, carries_on BOOLEAN NOT NULL, answered_ms INTEGER, turn_ms INTEGER,
-    PRIMARY KEY (account, conversation, channel, receiver, arrived_ms, serial)
-) WITHOUT ROWID;
-CREATE INDEX people_by_event ON messages (conversation, channel, event_id) WHERE role = 'person';
+CREATE TABLE inbox (
+    id INTEGER NOT NULL PRIMARY KEY,
+    conversation TEXT NOT NULL, channel TEXT NOT NULL, account TEXT NOT NULL, receiver TEXT NOT NULL,
+    keep_until_ms INTEGER NOT NULL, messages TEXT NOT NULL
+);
+CREATE INDEX inbox_by_key ON inbox (conversation, channel, account, receiver);
 
 CREATE TABLE turns (
-    account TEXT NOT NULL, channel TEXT NOT NULL, time_ms INTEGER NOT NULL,
-    conversation TEXT NOT NULL, receiver TEXT NOT NULL, arrived_ms INTEGER NOT NULL, serial INTEGER NOT NULL,
-    sender TEXT NOT NULL, thread TEXT NOT NULL, status TEXT NOT NULL, event_id TEXT,
-    own_allowance BOOLEAN NOT NULL, cost INTEGER NOT NULL,
-    PRIMARY KEY (account, channel, time_ms, conversation, receiver, arrived_ms, serial)
+    account TEXT NOT NULL, channel TEXT NOT NULL, time_ms INTEGER NOT NULL, serial INTEGER NOT NULL,
+    conversation TEXT NOT NULL, thread TEXT NOT NULL, receiver TEXT NOT NULL, sender TEXT NOT NULL,
+    status TEXT NOT NULL, event_id TEXT, own_allowance BOOLEAN NOT NULL,
+    cost INTEGER NOT NULL, keep_until_ms INTEGER NOT NULL,
+    PRIMARY KEY (account, channel, time_ms, serial)
 ) WITHOUT ROWID;
 CREATE INDEX turns_by_event ON turns (conversation, channel, event_id);
 

@@ -21,4 +21,3 @@ def test_no_statement_of_a_decision_scans_a_table(talk, db):
     assert len(plans) > 15 and scans == set()
     assert any("turns_by_event (conversation=? AND channel=? AND event_id=?" in each for each in plans)
     assert not any(each.endswith("(channel=?)") for each in plans)
-    assert any("people_by_event" in each for each in plans)

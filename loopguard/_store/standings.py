@@ -66,9 +66,11 @@ def _update() -> Update:
     return pairs.update().where(pairs.c.id == given("id")).values(changes)
 
 
-def save_pair(ledger: Ledger, key: Key, standing: Standing, needed_ms: int) -> None:
-    """The row is kept for a day longer than it is needed."""
-    now = key["now"]
+def save_pair(ledger: Ledger, key: Key, standing: Standing, under: tuple[Suppression, ...] = ()) -> None:
+    """The row is kept for a day longer than its window, or than the suppressions that it is `under`."""
+    now, needed_ms = key["now"], standing.pair.window_ms
+    for each in under:
+        needed_ms = max(needed_ms, (each.until_ms or 0) - each.start_ms)
     keep = min(now + needed_ms + DAY, FOREVER)
     row = {
         "now": now,

@@ -1,0 +1,60 @@
+"""A bot's message, or an exempt feed's."""
+
+from loopguard._flow import recording
+from loopguard._flow.recording import Outcome
+from loopguard._model.findings import Verdict
+from loopguard._model.message import Key, Message
+from loopguard._model.state import Evidence, Standing
+from loopguard._model.time import DAY
+from loopguard._rules import blind, engine, repeats
+from loopguard._store import evidence, standings, turns
+from loopguard._store.ledger import Ledger
+
+
+def decide(ledger: Ledger, key: Key, message: Message, standing: Standing) -> Outcome | None:
+    settings = message.settings
+    if verdict := engine.screen(message, standing):
+        return _screened(ledger, key, message, standing, verdict)
+
+    found = None
+    if settings.runaway_mode != "off":
+        found = evidence.load_for_bot(ledger, key, message.time_ms)
+        if found.voice.posted_ms is not None or found.exchange.replied_ms is not None:
+            if message.lacks_wording() and engine.needs_text(message, found):
+                return None
+            if not message.lacks_wording() and repeats.carries_on(message, found.exchange):
+                found.memory = evidence.load_memory(ledger, key)
+    echoes = found and found.voice.echoes
+
+    standing.pair.adopt(settings)
+    verdict = engine.judge_bot(message, standing, found)
+
+    if verdict.spent or verdict.findings:
+        standings.save_pair(ledger, key, standing, verdict.under)
+        recording.save_names(ledger, message)
+    if found:
+        _save_evidence(ledger, key, message, found, verdict)
+        if found.voice.echoes != echoes:
+            evidence.VOICE.save(ledger, key, found.voice, message.now_ms + DAY)
+    return recording.finish(ledger, key, message, verdict)
+
+
+def _screened(ledger: Ledger, key: Key, message: Message, standing: Standing, verdict: Verdict) -> Outcome:
+    if not verdict.decision.suppressed:
+        recording.admit_unguarded(ledger, key, message, standing)
+    elif verdict.decision.reason != "held" and standing.pair.regime != message.settings.runaway_mode:
+        standing.pair.adopt(message.settings)  # it was exempt for a while, and reports still think so
+        standings.save_pair(ledger, key, standing, verdict.under)
+    return recording.finish(ledger, key, message, verdict)
+
+
+def _save_evidence(ledger: Ledger, key: Key, message: Message, found: Evidence, verdict: Verdict) -> None:
+    if verdict.findings and verdict.under:  # a stop begins: keep what it noted, and any step of the clock
+        evidence.save_allowances(ledger, key, found)
+    if verdict.decision.suppressed:
+        return
+    recording.admit(ledger, key, message, carries_on=found.memory is not None)
+    if found.memory is not None:
+        evidence.save_memory(ledger, key, found.memory)
+    if blind.is_counting(found.day):
+        turns.note_heard(ledger, key)
