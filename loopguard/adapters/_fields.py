@@ -57,6 +57,17 @@ class Fields:
             return value
         raise self.wrong(key, "text")
 
+    def first_text(self, *paths: str) -> str | None:
+        """The first text found at a dotted path. For names, where a wrong type must not cost a verdict."""
+        for path in paths:
+            key, _, inner = path.partition(".")
+            value = self.get(key)
+            if inner:
+                value = value.get(inner) if isinstance(value, dict) else None
+            if isinstance(value, str) and value:
+                return value
+        return None
+
     def id(self, key: str) -> str:
         try:
             return as_id(self.get(key), "")
