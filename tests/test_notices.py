@@ -21,12 +21,12 @@ def test_one_value_reaches_the_callback_the_verdict_the_log_and_the_history(talk
     assert (stop.until_ms, stop.thread_id, stop.scope) == (
         T0 + 600_000,
         "t",
-        Scope("slack", None, "C1", "B7"),
+        Scope("slack", None, "C1"),
     )
     assert stop.text == (
         'Stopped "Beta" (B7) in a thread of "#ops" (C1) on slack for 10m: we answered it 4 times with no '
         "person speaking, at a cost of 0.12. To resume, say something there, or: "
-        "loopguard release --channel slack --conversation C1 --bot B7"
+        "loopguard release --channel slack --conversation C1"
     )
 
 
@@ -103,7 +103,7 @@ def test_the_callback_may_be_a_coroutine_function(db):
 
 def test_names_and_ids_stay_text(talk):
     chat = talk(maxTurns=1)
-    chat.turns(9, sender_id="a'; rm $(x)\n", sender_name="\x1b[2J{who}\ud83d" + "n" * 999)
+    chat.turns(9, conversation_id="a'; rm $(x)\n", sender_name="\x1b[2J{who}\ud83d" + "n" * 999)
     text = chat.notices[-1].text
     assert text.isprintable() and len(text) < 350 and r"\x1b[2J{who}" in text
-    assert text.endswith(r"""--bot 'a'"'"'; rm $(x)\n'""")
+    assert text.endswith(r"""--conversation 'a'"'"'; rm $(x)\n'""")

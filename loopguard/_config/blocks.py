@@ -88,25 +88,30 @@ TOP_KEYS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS))
 RUNAWAY_KEYS = tuple(key.partition(".")[2] for key in KEYS if "." in key)
 
 
-def read_block(parent: Node, path: KeyPath, prefix: str = "") -> Block:
-    """Validate the object at `path`, whose last key is in `parent`. Errors never quote a value."""
+def read_block(parent: Node, path: KeyPath, prefix: str = "", unknown: list[str] | None = None) -> Block:
+    """Validate the object at `path`, whose last key is in `parent`. Errors never quote a value.
+
+    Given a list, `unknown`, a key that we do not know is a warning added to it, and not an error.
+    """
     node = parent[path[-1]]
     if not isinstance(node, Node):
         raise _invalid(parent, path, "must be an object")
-    return read_keys(node, path, prefix)
+    return read_keys(node, path, prefix, unknown)
 
 
-def read_keys(node: Node, path: KeyPath, prefix: str = "") -> Block:
+def read_keys(node: Node, path: KeyPath, prefix: str = "", unknown: list[str] | None = None) -> Block:
     block: Block = {}
     for key, value in node.items():
         here, name = (*path, key), prefix + key
         if name == "runaway":
-            block |= read_block(node, here, "runaway.")
+            block |= read_block(node, here, "runaway.", unknown)
         elif name in KEYS and "." not in key:
             try:
                 block[name] = Setting(KEYS[name][1](value), spell(here), node.file_of(key))
             except ValueError as wanted:
                 raise _invalid(node, here, f"must be {wanted}") from None
+        elif unknown is not None:
+            unknown.append(str(_invalid(node, here, "is not applied: only OpenClaw knows that key")))
         else:
             known = RUNAWAY_KEYS if prefix else TOP_KEYS
             guess = f"runaway: {{{key}}}" if key in RUNAWAY_KEYS else nearest(key, known, 0.6)

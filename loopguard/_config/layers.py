@@ -29,19 +29,23 @@ class Config:
 
     Only loopguard's own keys are kept. `warnings` names the blocks that cannot be applied; each is also
     logged, once, unless `quiet`. `files` lists the files read.
+
+    OpenClaw checks its own `channels`, and a newer one may accept keys there that we do not know. Those are
+    only warned of `in_gateway`, and in any file that has loopguard's plugin in it.
     """
 
-    def __init__(self, source: ConfigSource = None, *, quiet: bool = False) -> None:
+    def __init__(self, source: ConfigSource = None, *, quiet: bool = False, in_gateway: bool = False) -> None:
         loader = Loader()
         document = source if isinstance(source, Node) else loader.load({} if source is None else source)
         self.files = tuple(dict.fromkeys(loader.files))
         warnings: list[str] = []
-        self.native = TreeReader(document, ("channels",), warnings).tree
+        in_gateway = in_gateway or dig(document, (*OVERLAY[:-1], "python")) is not None
+        self.native = TreeReader(document, ("channels",), warnings, in_gateway).tree
         self.overlay = TreeReader(document, OVERLAY, warnings).tree
         if bare := strays.bare_block(document):
             defaults = self.native.setdefault("defaults", Level(("defaults",)))
             defaults.block = bare | (defaults.block or {})
-        warnings += self._what_is_unused(document)
+        warnings += self._what_is_unused(document, in_gateway)
         self.backstop: object = dig(document, BACKSTOP)
         self.warnings = tuple(warnings)
         for warning in () if quiet else warnings:
@@ -50,10 +54,10 @@ class Config:
         trees = (self.native, self.overlay)
         self._account = lru_cache(maxsize=256)(lambda channel, account: _Account(trees, channel, account))
 
-    def _what_is_unused(self, document: Node) -> list[str]:
+    def _what_is_unused(self, document: Node, in_gateway: bool) -> list[str]:
         """Warnings for settings in the wrong place; an error if those are the only ones there are."""
         misplaced = list(strays.misplaced(document))
-        if any(
+        if in_gateway or any(
             level.block
             for tree in (self.native, self.overlay)
             for top in tree.values()

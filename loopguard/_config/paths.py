@@ -1,7 +1,10 @@
 """Where OpenClaw keeps its files, found as OpenClaw finds them."""
 
 import os
+import re
 from pathlib import Path
+
+from loopguard._model.errors import InputError
 
 _FOLDERS = (".openclaw", ".clawdbot")
 _NAMES = ("openclaw.json", "clawdbot.json")
@@ -11,6 +14,15 @@ def expand(text: str) -> Path:
     if text == "~" or text.startswith("~/"):
         return _home() / text[2:]
     return Path(text).absolute()
+
+
+def use_profile(name: str) -> None:
+    """Do what OpenClaw's `--profile` does: fill in the variables that name its files, unless they are set."""
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name, re.ASCII):
+        raise InputError("A profile's name is 1 to 64 letters, digits, _ or -, and starts with neither sign.")
+    folder = ".openclaw" if name.lower() == "default" else f".openclaw-{name}"
+    os.environ["OPENCLAW_PROFILE"] = name
+    os.environ["OPENCLAW_STATE_DIR"] = _variable("OPENCLAW_STATE_DIR") or str(_home() / folder)
 
 
 def state_dir() -> Path:
@@ -27,10 +39,15 @@ def config_file() -> Path:
     return _first_that_exists([folder / name for folder in folders for name in _NAMES])
 
 
+def openclaws_database() -> Path:
+    return state_dir() / "loopguard" / "loopguard.db"
+
+
 def database_file() -> Path:
+    """The one that is named; else OpenClaw's; else, if only that exists, a Python bot's in this folder."""
     if chosen := _variable("LOOPGUARD_DB"):
         return expand(chosen)
-    return state_dir() / "loopguard" / "loopguard.db"
+    return _first_that_exists([openclaws_database(), Path("loopguard.db").absolute()])
 
 
 def include_roots() -> list[Path]:

@@ -73,8 +73,9 @@ def place(document: dict[str, Any], path: KeyPath) -> dict[str, Any]:
 class TreeReader:
     """Validates every block under `root`, and adds a warning for each that cannot be applied."""
 
-    def __init__(self, document: Node, root: KeyPath, warnings: list[str]) -> None:
+    def __init__(self, document: Node, root: KeyPath, warnings: list[str], lenient: bool = False) -> None:
         self._root, self._warnings = root, warnings
+        self._unknown = warnings if lenient else None
         self._applied: set[KeyPath] = set()
         self.tree: Tree = {
             name: self._level(node, (name,), CHANNELS.get(name, ANY_OTHER))
@@ -89,7 +90,7 @@ class TreeReader:
         full = (*self._root, *path, BLOCK)
         if BLOCK in node:
             self._applied.add(full)
-            level.block = read_block(node, full)
+            level.block = read_block(node, full, unknown=self._unknown)
             if not row.limits_apply and level.block.keys() & OPENCLAW_KEYS:
                 level.block = {key: value for key, value in level.block.items() if key not in OPENCLAW_KEYS}
                 self._warn(node, full, f"{path[0]} takes its limits from channels.defaults.{BLOCK} only")
@@ -123,7 +124,7 @@ class TreeReader:
         for key, child in node.items():
             if key == BLOCK:
                 if (here := (*path, key)) not in self._applied:
-                    read_block(node, here)
+                    read_block(node, here, unknown=self._unknown)
                     self._warn(node, here, f"no block is taken there; write it {self._homes(path)}")
             elif isinstance(child, Node):
                 self._find_strays(child, (*path, key))

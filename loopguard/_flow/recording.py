@@ -123,11 +123,12 @@ def _notice(
         time_ms=begun.start_ms if begun else message.time_ms,
         until_ms=begun.until_ms if begun and begun.blocks else None,
         suppressing=begun is not None and begun.kind in ("trip", "stop"),
+        # The other bots in a place have mostly used as many turns, so a release has to take them in.
         scope=Scope(
             channel,
             key["account"] if "account" in ids else None,
             key["conversation"] if "conversation" in ids else None,
-            key["sender"] if "sender" in ids else None,
+            key["sender"] if "sender" in ids and finding.subject != "bot_in_place" else None,
         ),
         summary="",
         text="",

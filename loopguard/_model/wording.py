@@ -1,11 +1,12 @@
 """Findings in an operator's words, shared by notices and reports."""
 
 import shlex
+from collections.abc import Sequence
 
 from loopguard._model.decisions import Notice, Reason
 from loopguard._model.facts import printable
 from loopguard._model.findings import Finding
-from loopguard._model.reports import Hold, Released
+from loopguard._model.reports import Hold, PairStatus, Released, Usage
 from loopguard._model.scope import Scope
 from loopguard._model.settings import Settings
 from loopguard._model.time import SECOND, format_duration, format_time
@@ -169,3 +170,28 @@ def describe_release(done: Released) -> list[str]:
 def describe_mark(channel: str, sender: str, kind: str) -> str:
     meaning = {"bot": "counts as a bot", "exempt": "is an exempt feed: only a hold suppresses it"}
     return printable(f"{sender} on {channel} {meaning.get(kind, 'has no mark')}.")
+
+
+def describe_suppressed(pairs: Sequence[PairStatus], holds: Sequence[Hold], now: int) -> list[str]:
+    """A line for each hold, and for each pair that is or would be suppressed by anything else."""
+    lines = [describe_hold(each, now) for each in holds]
+    for pair in pairs:
+        bots = " and ".join(map(label, pair.bot_names, pair.bots))
+        who = f"{bots} in {label(pair.conversation_name, pair.conversation_id)} on {printable(pair.channel)}"
+        if pair.suppressed and pair.state != "held":
+            left = format_duration((pair.until_ms or 0) - now)
+            lines.append(f"{who}: {pair.state}, {WHY[pair.reason]}, {left} left.")
+        elif pair.would_stop:
+            lines.append(f"{who}: would be stopped, {WHY[pair.would_stop]}.")
+        if pair.backstop_until_ms:
+            lines.append(
+                f"{who}: OpenClaw's own budget is used up. {describe_backstop(pair.backstop_until_ms)}"
+            )
+    return lines
+
+
+def describe_usage(rows: Sequence[Usage]) -> str:
+    turns, cost = sum(row.turns for row in rows), sum(row.cost or 0 for row in rows)
+    return f"{count(turns, 'turn')} in the last 24 hours" + (
+        f", at a cost of {money(cost)}." if cost else "."
+    )

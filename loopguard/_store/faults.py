@@ -62,7 +62,10 @@ def fault(path: Path, what: str) -> StoreError:
 
 
 def missing(path: Path) -> StoreError:
-    return StoreError(f"There is no database at {path}. Check the path: a guard creates one when it starts.")
+    return StoreError(
+        f"There is no database at {path}. A guard creates one when it starts; if yours is elsewhere, give "
+        "its path (on the command line, with --db)."
+    )
 
 
 def explain(path: Path, error: BaseException) -> StoreError:

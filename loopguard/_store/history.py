@@ -12,7 +12,7 @@ from loopguard._model.state import Suppression
 from loopguard._model.time import DAY, FOREVER, MINUTE
 from loopguard._store.ledger import Ledger
 from loopguard._store.statements import PAIR, all_given, given, matching, statement
-from loopguard._store.tables import IS_LIVE_STOP, history
+from loopguard._store.tables import IS_LIVE_STOP, IS_OPEN, history
 
 KEPT_MS = 30 * DAY
 _SEEN_EVERY_MS = 10 * MINUTE  # a cause that goes on is noted only this often, to save a page a message
@@ -123,6 +123,19 @@ def _end_stops() -> Update:
 def end_stops(ledger: Ledger, key: Key, time_ms: int) -> None:
     """End the stops in a place, for every account, and let a new one there be told."""
     ledger.execute(_end_stops(), {**key, "time_ms": time_ms})
+
+
+@statement
+def _end_backstops(of_a_pair: bool) -> Update:
+    query = (
+        history.update().where(IS_OPEN, _row.kind == "backstop").values(cut_short(given("now"), given("now")))
+    )
+    return query.where(matching(history, PAIR)) if of_a_pair else query
+
+
+def end_backstops(ledger: Ledger, now: int, key: Key | None = None) -> None:
+    """Note that OpenClaw's own cooldown is over, for one pair or for all."""
+    ledger.execute(_end_backstops(key is not None), {**(key or {}), "now": now})
 
 
 @statement

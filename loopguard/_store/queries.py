@@ -6,7 +6,7 @@ from sys import intern
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, case, func, null, select
 
 from loopguard._model.decisions import Reason
 from loopguard._model.reports import HistoryEntry, Hold, Mark, PairStatus, State, Usage
@@ -180,3 +180,11 @@ def usage(connection: Connection, scope: Scope, now: int) -> list[Usage]:
 def marks(connection: Connection, channel: str | None = None) -> list[Mark]:
     query = select(tables.marks).where(within(tables.marks, Scope(channel)))
     return [Mark(row.channel, row.sender, row.kind) for row in connection.execute(query)]
+
+
+def unanswered_by_channel(connection: Connection) -> dict[str, int | None]:
+    """Bots' messages admitted on each channel where no reply was ever reported; None where one was."""
+    accounts = tables.accounts.c
+    unanswered = case((func.max(accounts.has_replied), null()), else_=func.sum(accounts.heard))
+    query = select(accounts.channel, unanswered.label("unanswered")).group_by(accounts.channel)
+    return {row.channel: row.unanswered for row in connection.execute(query)}

@@ -15,7 +15,7 @@ from loopguard.cli import options
 @click.argument("file", type=click.File("rb"), default="-")
 @options.native
 @options.db
-@options.config
+@options.config_file
 def check(file: BinaryIO, db: str, config: str | None, **native: Any) -> None:
     """Judge messages: JSON Lines in, one verdict a line out.
 

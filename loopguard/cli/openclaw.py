@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from loopguard._model.facts import printable
 from loopguard._model.time import format_duration, format_time, now_ms
 from loopguard.cli import options
 from loopguard.cli.output import print_json
@@ -12,6 +13,7 @@ from loopguard.cli.output import print_json
 if TYPE_CHECKING:
     from loopguard.openclaw import Change
 
+_MOST = 20  # lines of one kind; `db inspect` and --json have all
 _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 
@@ -25,22 +27,25 @@ def openclaw() -> None:
 
 @openclaw.command()
 @_yes
-@click.option("--enforce", is_flag=True, help="Stop slow loops too, rather than only reporting them.")
+@click.option(
+    "--enforce", is_flag=True, help="Stop slow loops. That is the default, unless you chose to watch."
+)
+@click.option("--watch", is_flag=True, help="Only tell of slow loops. The pair budget still applies.")
 @click.option("--db", type=click.Path(dir_okay=False), help="The database, if not the usual one.")
-def install(yes: bool, enforce: bool, db: str | None) -> None:
+@options.profile
+def install(yes: bool, enforce: bool, watch: bool, db: str | None) -> None:
     """Install the plugin, or refresh it after an upgrade or an edit.
 
     Shows what will change and asks first. Honours OPENCLAW_STATE_DIR and OPENCLAW_CONFIG_PATH.
 
-    Example: loopguard openclaw install --enforce
+    Example: loopguard openclaw install --profile work
     """
     from loopguard.openclaw import plan_install
 
-    change = plan_install(enforce=enforce, db=db)
+    if enforce and watch:
+        raise click.UsageError("Give --enforce or --watch, not both.")
+    change = plan_install(enforce=enforce, watch=watch, db=db)
     _confirm(change, yes)
-    offer = "Enforce the runaway rules, so that slow loops are stopped rather than only reported?"
-    if not yes and not change.enforces and click.confirm(offer):
-        change = plan_install(enforce=True, db=db)
     change.apply(click.echo)
     click.echo(
         "Installed. Check it with `loopguard openclaw status`; if that gets no answer, restart the gateway."
@@ -49,6 +54,7 @@ def install(yes: bool, enforce: bool, db: str | None) -> None:
 
 @openclaw.command()
 @_yes
+@options.profile
 def uninstall(yes: bool) -> None:
     """Remove the plugin, and give your current limits back to OpenClaw. Keeps the database.
 
@@ -66,6 +72,7 @@ def uninstall(yes: bool) -> None:
 
 @openclaw.command()
 @options.as_json
+@options.profile
 def status(as_json: bool) -> None:
     """Prove that the guard is live. Exits with 1 if it is not.
 
@@ -90,6 +97,13 @@ def status(as_json: bool) -> None:
                 "Last decision",
                 f"{format_time(last)}, {format_duration(now_ms() - last)} ago" if last else "none",
             ),
+            *([("Mode", found.mode), ("Owner", found.told)] if found.mode else []),
+            *(("Replies", f"{printable(channel)}: {seen}") for channel, seen in found.replies.items()),
+            *(
+                ("Suppressed", each)
+                for each in found.suppressed[:_MOST] or ["nothing"] * found.database_healthy
+            ),
+            *(("Undelivered", each) for each in found.undelivered[-_MOST:]),
             *(("Problem", each) for each in found.problems),
             *(("Warning", each) for each in found.warnings),
         ]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -12,7 +13,7 @@ import click
 import loopguard
 from loopguard._config import paths
 from loopguard._model.errors import InputError
-from loopguard._model.facts import PLATFORMS, PairFacts, as_id
+from loopguard._model.facts import PLATFORMS, PairFacts, as_id, printable
 from loopguard._model.time import parse_duration
 
 if TYPE_CHECKING:
@@ -34,18 +35,43 @@ def duration(text: str) -> timedelta:
     return timedelta(milliseconds=parse_duration(text))
 
 
-db = click.option(
-    "--db",
-    type=click.Path(dir_okay=False, readable=False),
-    default=paths.database_file,
-    help="The database. Default: LOOPGUARD_DB, else loopguard/loopguard.db in OpenClaw's state directory.",
+def _use_profile(context: click.Context, option: click.Parameter, name: str | None) -> None:
+    if name is not None:
+        paths.use_profile(name)
+
+
+def _find_database() -> Path:
+    path = paths.database_file()
+    if path != paths.openclaws_database() and not os.environ.get("LOOPGUARD_DB", "").strip():
+        click.echo(f"Using {printable(str(path))}", err=True)
+    return path
+
+
+# Eager, so that the defaults of --db and --config are looked for in that profile.
+profile = click.option(
+    "--profile",
+    metavar="NAME",
+    is_eager=True,
+    expose_value=False,
+    callback=_use_profile,
+    help="OpenClaw's profile, as in `openclaw --profile`.",
 )
-config = click.option(
+db = _all_of(
+    click.option(
+        "--db",
+        type=click.Path(dir_okay=False, readable=False),
+        default=_find_database,
+        help="The database. Default: LOOPGUARD_DB, else OpenClaw's, else ./loopguard.db if that exists.",
+    ),
+    profile,
+)
+config_file = click.option(
     "--config",
     type=click.Path(dir_okay=False),
     default=lambda: path if os.path.exists(path := paths.config_file()) else None,
     help="A JSON5 config. Default: OpenClaw's, if there is one.",
 )
+config = _all_of(config_file, profile)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 limit = click.option(
     "--limit",

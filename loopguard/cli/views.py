@@ -14,7 +14,15 @@ from loopguard._model.decisions import Notice
 from loopguard._model.facts import printable
 from loopguard._model.reports import HistoryEntry, Hold, PairStatus, Usage
 from loopguard._model.time import format_duration, format_time
-from loopguard._model.wording import HOW_TO_ENFORCE, WHY, count, describe_backstop, describe_hold, money
+from loopguard._model.wording import (
+    HOW_TO_ENFORCE,
+    WHY,
+    count,
+    describe_backstop,
+    describe_hold,
+    describe_usage,
+    money,
+)
 
 if TYPE_CHECKING:
     from loopguard._replay import PairReplay, Totals
@@ -103,10 +111,7 @@ def usage(rows: Sequence[Usage], limit: int) -> RenderableType:
         table.add_row(
             _who([row.bot_id], [row.bot_name]), where, *(Text(each, justify="right") for each in figures)
         )
-    cost = sum(row.cost or 0 for row in rows)
-    total = f"{count(sum(row.turns for row in rows), 'turn')} in the last 24 hours"
-    total += f", at a cost of {money(cost)}." if cost else ". No cost was reported."
-    return Group(table, Text(total + _more(len(rows), limit)))
+    return Group(table, Text(describe_usage(rows) + _more(len(rows), limit)))
 
 
 def replay(

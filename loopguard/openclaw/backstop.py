@@ -32,7 +32,7 @@ def loosened(budget: int) -> int:
 class Plan:
     native: dict[KeyPath, object] = field(default_factory=dict)  # new values by full path; None deletes
     overlay: dict[str, Any] = field(default_factory=dict)
-    record: list[dict[str, Any]] = field(default_factory=list)
+    record: list[dict[str, Any]] = field(default_factory=list)  # what was changed under `channels`
     lines: list[str] = field(default_factory=list)
 
     def set_native(self, level: Level, key: str, value: object) -> None:
@@ -87,10 +87,28 @@ def uninstall(config: Config) -> Plan:
     return plan
 
 
+def built_in_guard(config: Config) -> Config:
+    """The settings that OpenClaw's own guard goes by."""
+    native = {name: channel for name, channel in config.native.items() if _takes_blocks(name)}
+    return Config({"channels": as_mapping(native)}, quiet=True)
+
+
+def covers(channel: str) -> bool:
+    return _takes_blocks(channel) or channel in _SHARED_DEFAULTS_ONLY
+
+
+def record_from(config: Config) -> list[dict[str, Any]]:
+    """What `install` must have written, for saved settings that come with no record of it."""
+    return [
+        {"path": list(level.path), BUDGET: _value(level, BUDGET)}
+        for level, wanted in _wanted(config, BUDGET)
+        if wanted and _value(level, BUDGET) == loosened(wanted)
+    ]
+
+
 def warnings(config: Config) -> list[str]:
     """Where the built-in guard would trip first, or an edit to its settings is hidden from loopguard."""
-    native = {name: channel for name, channel in config.native.items() if _takes_blocks(name)}
-    built_in = Config({"channels": as_mapping(native)}, quiet=True)
+    built_in = built_in_guard(config)
     written = {spell(("channels", *path, BLOCK, BUDGET)): value for path, value in _record(config).items()}
     found = []
     for channel in (*filter(_takes_blocks, CHANNELS), *_SHARED_DEFAULTS_ONLY):

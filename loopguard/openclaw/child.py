@@ -6,111 +6,227 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from loopguard import __version__
-from loopguard._config import Config
-from loopguard._config.files import Loader
-from loopguard._guard import Guard
-from loopguard._model.errors import ConfigError, LoopguardError
-from loopguard._model.time import now_ms
-from loopguard.adapters._lines import read_objects
-from loopguard.openclaw import backstop, folder
-from loopguard.openclaw.hooks import Hooks, senders
+import msgspec
 
+from loopguard import __version__
+from loopguard._model.decisions import Notice
+from loopguard._model.errors import LoopguardError
+from loopguard._model.facts import PairFacts
+from loopguard._model.recent import Recent
+from loopguard._model.time import MINUTE, now_ms
+from loopguard.adapters._fields import Fields
+from loopguard.adapters._lines import read_objects
+from loopguard.openclaw import backstop, folder, hooks
+from loopguard.openclaw.commands import Command
+from loopguard.openclaw.guard import GatewayGuard
+from loopguard.openclaw.hooks import Inbound
+from loopguard.openclaw.outbox import Outbox
+from loopguard.openclaw.replies import Heard, Replies
+from loopguard.openclaw.settings import Watched
+
+Answer = dict[str, Any]
 log = logging.getLogger("loopguard")
-_LOCK_TIMEOUT = 2  # seconds; well inside the plugin's wait for a verdict
+
+_SESSIONS_SAVED = 256
+_NOTE_COMES_BACK_MS = 5 * MINUTE
+
+
+class _Saved(msgspec.Struct):
+    gateway_pid: int
+    sessions: dict[str, Heard]
 
 
 class Child:
     def __init__(self, home: Path, db: Path, config: Path) -> None:
-        self._home, self._config_file = home, config
-        self._hooks = Hooks()
-        self._watched: dict[Path, object] = {}
-        self._probe = None
-        self._config_error: str | None = None
-        self._decision_error: str | None = None
+        self._home, self._settings = home, Watched(home, config)
+        self._replies, self._outbox = Replies(), Outbox(home)
+        self.guard = GatewayGuard(db, self._tell_owner)
+        self.guard.config = self._settings.config
+        # Each by a channel and an id.
+        self._room_names: Recent[tuple[str, str], str | None] = Recent()
+        self._sender_names: Recent[tuple[str, str], str | None] = Recent()
+        self._routes: Recent[tuple[str, str], str | None] = Recent()
+        self._wary: Recent[tuple[str, str], None] = Recent()
+        self._commands_run: Recent[tuple[object, ...], None] = Recent()
+        self._marked: list[tuple[str, str]] = []
+        self._probe: object = None
+        self._plugin: object = folder.plugin_digest()
+        self._error: str | None = None
         self._decided_ms: int | None = None
-        self.guard = Guard(db, timeout=_LOCK_TIMEOUT)
-        if not self._load():
-            self.guard.config = Config(folder.read(home / folder.LAST_GOOD))
+        self._noted_ms = 0  # when we last posted a command's answer or a notice
+        self._has_unsaved_sessions = True
+        self._reports: dict[str, Callable[[Fields], PairFacts | None]] = {
+            "run": self._replies.on_run,
+            "reply": self._replies.on_reply,
+            "tool": self._replies.on_tool,
+            "sent": self._replies.on_sent,
+            "cost": self._replies.on_cost,
+        }
+        saved = folder.read_as(home / folder.SESSIONS, _Saved)
+        self._replies.by_session.update(saved.sessions if saved else {})
+        if saved is None or saved.gateway_pid != os.getppid():
+            self.guard.forget_backstops()
 
-    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        if request.get("type") == "ping":
-            return self._ping()
-        veto = None
+    def greeting(self) -> Answer:
+        self._refresh_marks()
+        return self._senders()
+
+    def answer(self, request: dict[str, Any]) -> Answer:
+        kind = request.get("type")
+        if kind == "ping":
+            return self._ping(request.get("plugin"))
+        answer: Answer = {"id": request.get("id"), "veto": None}
         try:
-            facts = (self._hooks.sent if request.get("type") == "sent" else self._hooks.message)(request)
-            if facts is not None:
-                decision = self.guard.check(facts)
-                veto = decision.reason if decision.suppressed else None
-                self._decided_ms = now_ms()
-                if decision.remaining is not None:  # the database took part
-                    self._decision_error = None
+            if kind == "message":
+                answer |= self._message(request)
+            elif kind == "resume":
+                answer["veto"] = self._resume(Fields(request, "OpenClaw's hook: "))
+            elif kind == "posted":
+                self._outbox.posted(request.get("error"))
+            elif kind in self._reports and (
+                post := self._reports[kind](Fields(request, "OpenClaw's hook: "))
+            ):
+                self.guard.check(post)
         except LoopguardError as error:
-            if str(error) != self._decision_error:
+            if str(error) != self._error:
                 log.error("Messages are passing unjudged, limited only by the built-in guard: %s", error)
-            self._decision_error = str(error)
-        return {"id": request.get("id"), "veto": veto}
+            self._error = str(error)
+        return answer
 
-    def _ping(self) -> dict[str, Any]:
-        reloaded = any(_stamp(path) != stamp for path, stamp in self._watched.items()) and self._load()
+    def _message(self, request: dict[str, Any]) -> Answer:
+        message = hooks.inbound(request)
+        if message is None:
+            return {}
+        answer: Answer = {}
+        heard = self._replies.already_judged(message)
+        if heard is None:
+            if isinstance(request.get("command"), str):
+                answer = {"veto": "command"} | self._command(message, request["command"])
+            elif request.get("isOurNote") and now_ms() - self._noted_ms < _NOTE_COMES_BACK_MS:
+                answer = {"veto": "own_note"}  # another of our agents has heard it, and must not answer it
+            else:
+                answer = self._judge(message)
+            heard = self._replies.hear(message, answer["veto"])
+        self._replies.hand_over(heard, message)
+        self._has_unsaved_sessions = True
+        return answer or {"veto": heard.veto}
+
+    def _judge(self, message: Inbound) -> Answer:
+        facts = message.facts
+        room, sender = (facts.channel, facts.conversation_id), (facts.channel, facts.sender_id)
+        self._routes.put(room, message.route)
+        self._room_names.put(room, facts.conversation_name)
+        self._sender_names.put(sender, facts.sender_name)
+        outcome = self.guard.judge(facts)
+        self._decided_ms = now_ms()
+        if outcome.decision.remaining is not None:  # the database took part
+            self._error = None
+        self._follow_backstop(facts)
+        answer = {"veto": outcome.decision.reason if outcome.decision.suppressed else None}
+        if outcome.wary == (sender in self._wary):
+            return answer
+        if outcome.wary:
+            self._wary.put(sender, None)
+        else:
+            del self._wary[sender]
+        return answer | self._senders()
+
+    def _follow_backstop(self, facts: PairFacts) -> None:
+        built_in = self._settings.built_in.settings(facts.channel, facts.account_id, facts.conversation_id)
+        # That guard knows a bot by its flag, or on Matrix as another of the gateway's accounts.
+        if (
+            (facts.sender_is_bot or facts.sender_id in built_in.bot_ids)
+            and built_in.enabled
+            and backstop.covers(facts.channel)
+        ):
+            with suppress(LoopguardError):  # the verdict must not be lost over a report
+                self.guard.follow_backstop(facts, built_in)
+
+    def _command(self, message: Inbound, text: str) -> Answer:
+        """Anyone but the owner gets no answer at all, since a bot could loop on a refusal."""
+        facts = message.facts
+        if facts.sender_is_bot or not self._settings.owner.includes(facts.channel, facts.sender_id):
+            return {}
+        # Each of our accounts hears it. In a group Telegram may number it differently for each.
+        same = (facts.channel, facts.conversation_id, facts.timestamp_ms or facts.event_id, text)
+        if same[2] is not None and same in self._commands_run:
+            return {}
+        self._commands_run.put(same, None)
+        said = Command(self.guard, message, self._outbox.entries, self._room_names, self._sender_names).run(
+            text
+        )
+        self._noted_ms = now_ms()
+        return {"say": said} | (self._senders() if self._refresh_marks() else {})
+
+    def _resume(self, hook: Fields) -> str | None:
+        """A turn that a crash cut short starts again without a new message, so its old one is looked at."""
+        heard = self._replies.by_session.get(hook.optional_id("sessionKey") or "")
+        self._replies.begin(hook.optional_id("runId"), heard)
+        if heard is None:
+            return None
+        decision = self.guard.peek(heard.facts(sender_id=heard.sender, sender_is_bot=heard.sender_is_bot))
+        # That message has paid its budget already, so only what is in force counts, not what it would trip.
+        return decision.reason if decision.suppressed and decision.reason != "budget_exceeded" else None
+
+    def _tell_owner(self, notice: Notice) -> None:
+        self._outbox.add(notice, self._routes.get((notice.channel, notice.conversation_id)))
+
+    def _ping(self, plugin: object) -> Answer:
+        answer: Answer = {}
+        is_reloaded = self._settings.refresh()
+        self.guard.config = self._settings.config
+        if self._refresh_marks() or is_reloaded:
+            answer |= self._senders()
+        if plugin != self._plugin:
+            log.warning("The running plugin is from another version. Run `loopguard openclaw install` again.")
+            self._plugin = plugin
+        if plugin is not None and (post := self._outbox.next_post(self._settings.owner)):  # 0.1's cannot post
+            answer["post"], self._noted_ms = post, now_ms()
+        self._save_sessions()
+        self._answer_probe()
+        return answer
+
+    def _refresh_marks(self) -> bool:
+        before = self._marked
+        with suppress(LoopguardError):
+            self._marked = self.guard.marked()
+        return self._marked != before
+
+    def _senders(self) -> Answer:
+        senders = hooks.senders(self.guard.config, [*self._marked, *self._wary])
+        folder.try_to_write(self._home / folder.SENDERS, senders)
+        return {"senders": senders}
+
+    def _save_sessions(self) -> None:
+        if self._has_unsaved_sessions:
+            latest = dict(list(self._replies.by_session.items())[-_SESSIONS_SAVED:])
+            folder.try_to_write(self._home / folder.SESSIONS, _Saved(os.getppid(), latest))
+            self._has_unsaved_sessions = False
+
+    def _answer_probe(self) -> None:
+        """`status` leaves a probe, and only a child that a running plugin pings will answer it."""
         probe = folder.read(self._home / folder.PROBE)
-        if probe != self._probe:
-            self._probe = probe
-            report = {
-                "probe": probe,
-                "pid": os.getpid(),
-                "version": __version__,
-                "decidedMs": self._decided_ms,
-                "db": str(self.guard.path),
-                "storeError": self._try_database(),
-            }
-            self._attempt(folder.write, self._home / folder.ANSWER, report)
-        return {"senders": senders(self.guard.config)} if reloaded else {}
-
-    def _try_database(self) -> str | None:
+        if probe == self._probe:
+            return
+        self._probe, store_error = probe, None
         try:
             self.guard.ping()
         except LoopguardError as error:
-            return str(error)
-        return None
-
-    def _load(self) -> bool:
-        loader = Loader()
-        before = {path: _stamp(path) for path in (self._config_file, *self._watched)}
-        try:
-            config = Config(loader.load(self._config_file))
-        except ConfigError as error:
-            if str(error) != self._config_error:
-                log.error("Keeping the last good settings: %s", error)
-            self._config_error = str(error)
-            return False
-        finally:
-            # Stamps from before the read, so that an edit made during it is seen next time.
-            self._watched = {path: before.get(path) or _stamp(path) for path in loader.files}
-        if self._config_error:
-            log.warning("The config is valid again.")
-        self.guard.config, self._config_error = config, None
-        for warning in backstop.warnings(config):
-            log.warning("%s", warning)
-        self._attempt(folder.remember, self._home, config)
-        return True
-
-    def _attempt(self, write: Callable[..., None], *arguments: object) -> None:
-        try:
-            write(*arguments)
-        except OSError as error:
-            log.error("Cannot write in %s: %s", self._home, error.strerror)
-
-
-def _stamp(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return "missing"
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            store_error = str(error)
+        report = {
+            "probe": probe,
+            "pid": os.getpid(),
+            "version": __version__,
+            "plugin": self._plugin,
+            "decidedMs": self._decided_ms,
+            "db": str(self.guard.path),
+            "storeError": store_error,
+        }
+        folder.try_to_write(self._home / folder.ANSWER, report)
 
 
 def main() -> None:
@@ -121,12 +237,17 @@ def main() -> None:
     except LoopguardError as error:
         sys.exit(str(error))
     with child.guard:
-        print(json.dumps({"senders": senders(child.guard.config)}), flush=True)
+        _write(child.greeting())
         for _, request in read_objects(sys.stdin.buffer):
             if isinstance(request, LoopguardError):
                 log.error("The plugin sent a bad request: %s", request)
             else:
-                print(json.dumps(child.answer(request)), flush=True)
+                _write(child.answer(request))
+
+
+def _write(answer: Answer) -> None:
+    sys.stdout.write(json.dumps(answer) + "\n")
+    sys.stdout.flush()
 
 
 if __name__ == "__main__":

@@ -16,13 +16,14 @@ from typing import Any
 from loopguard._config import Config, paths
 from loopguard._config.blocks import BLOCK, KeyPath, spell
 from loopguard._config.files import Loader, Node
-from loopguard._config.tree import OVERLAY, dig, place
+from loopguard._config.tree import as_mapping, dig, place
 from loopguard._database import Database
-from loopguard._model.errors import GatewayError
-from loopguard.openclaw import backstop, folder
+from loopguard._model.errors import GatewayError, InputError
+from loopguard.openclaw import backstop, folder, hooks, typing_indicator
+from loopguard.openclaw.owner import owner_in
+from loopguard.openclaw.settings import ENTRY, SETTINGS, our_part, with_saved_settings
 
-ENTRY, SETTINGS = OVERLAY[:-2], OVERLAY[:-1]
-_SHIPPED = Path(__file__).with_name("plugin")
+_ACCESS = (*ENTRY, "hooks", "allowConversationAccess")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,6 @@ class Change:
     """What installing or uninstalling would do. Nothing happens until `apply`."""
 
     lines: list[str]
-    enforces: bool
     _files: list[Path]
     _steps: list[Callable[[], object]]
 
@@ -52,84 +52,133 @@ class Change:
             raise GatewayError(f"Cannot use {error.filename}: {error.strerror}.") from error
 
 
-def plan_install(*, enforce: bool = False, db: str | os.PathLike[str] | None = None) -> Change:
-    """Plan an install, or the refreshing of one. `enforce` turns the runaway rules on for all channels."""
+def plan_install(
+    *, enforce: bool = False, watch: bool = False, db: str | os.PathLike[str] | None = None
+) -> Change:
+    """Plan an install, or the refreshing of one. `enforce` or `watch` sets the mode; else it is kept."""
+    if enforce and watch:
+        raise InputError("Choose either to enforce or to watch.")
     openclaw, files, document = _find()
-    config, home = Config(document, quiet=True), folder.default_folder()
-    current = dig(document, SETTINGS) or {}
-    database = Database(db or os.environ.get("LOOPGUARD_DB") or current.get("db") or paths.database_file())
-    plugin = home / "plugin"
+    home, in_place = folder.default_folder(), dict(dig(document, SETTINGS) or {})
+    document = with_saved_settings(document, home)
+    config, current = Config(document, quiet=True, in_gateway=True), dig(document, SETTINGS) or {}
+    database = Database(
+        db or os.environ.get("LOOPGUARD_DB") or current.get("db") or paths.openclaws_database()
+    )
     plan = backstop.install(config)
-    if enforce:
-        place(plan.overlay, ("defaults", BLOCK, "runaway"))["mode"] = "enforce"
-    mode = dig(plan.overlay, ("defaults", BLOCK, "runaway", "mode")) or "watch"
-    launch = {
+    if enforce or watch:
+        place(plan.overlay, ("defaults", BLOCK, "runaway"))["mode"] = "enforce" if enforce else "watch"
+    quieted, typing_record = typing_indicator.turning_off(document)
+    settings: dict[str, Any] = {
         "python": sys.executable,
         "folder": str(home),
         "db": str(database.path),
         "config": str(files[0]),
+        "channels": plan.overlay,
+        "backstop": plan.record,
+        typing_indicator.RECORD: typing_record,
+        **({"notify": current["notify"]} if "notify" in current else {}),
     }
-    settings: dict[str, Any] = {**launch, "channels": plan.overlay, "backstop": plan.record}
-
-    def prepare() -> None:
-        probe = subprocess.run([sys.executable, "-P", "-c", "import loopguard"], capture_output=True, cwd="/")
-        if probe.returncode:
-            raise GatewayError(
-                f"loopguard is not installed in {sys.executable}, so the gateway could not run it."
-            )
-        with database:
-            database.upgrade()
-        plugin.mkdir(0o700, exist_ok=True)
-        for file in _SHIPPED.iterdir():
-            (plugin / file.name).touch(0o600)
-            shutil.copyfile(file, plugin / file.name)
-        folder.remember(home, config)
+    planned = {"channels": as_mapping(config.native), "commands": document.get("commands")}
+    place(planned, SETTINGS).update(settings)
 
     run = partial(_run, openclaw)
-    steps: list[Callable[[], object]] = [prepare]
+    steps: list[Callable[[], object]] = [
+        partial(_prepare, home, database, planned),
+        partial(
+            run, "plugins", "install", "--link", str(home / "plugin"), "--force", "--accept-capabilities"
+        ),
+    ]
     lines = [
         f"Config: {files[0]}",
-        f"Plugin: {plugin}, running {sys.executable}",
+        f"Plugin: {home / 'plugin'}, running {sys.executable}",
         f"Database: {database.path}",
     ]
     allowed = dig(document, ("plugins", "allow"))
-    if allowed and "loopguard" not in allowed:
+    if is_left_out := allowed and "loopguard" not in allowed:
         lines.append("plugins.allow gains loopguard.")
-    steps.append(
-        partial(run, "plugins", "install", "--link", str(plugin), "--force", "--accept-capabilities")
-    )
-    if dig(document, (*ENTRY, "enabled")) is False or (allowed and "loopguard" not in allowed):
+    if is_left_out or dig(document, (*ENTRY, "enabled")) is False:
         steps.append(partial(run, "plugins", "enable", "loopguard"))
-    if settings != current:
-        steps.append(partial(run, "config", "set", ".".join(SETTINGS), json.dumps(settings), "--strict-json"))
+    has_access = dig(document, _ACCESS) is True
+    if not has_access:
+        lines.append("The plugin may see agents' runs, to learn what a reply answers and costs.")
+    if settings != in_place or not has_access:
+        batch = [{"path": ".".join(SETTINGS), "value": settings}, {"path": ".".join(_ACCESS), "value": True}]
+        steps.append(partial(run, "config", "set", "--batch-json", json.dumps(batch)))
     # Last, so that the built-in guard stays strict until the plugin is in place.
-    steps += _patches(openclaw, plan, document)
-    lines += [*plan.lines, *config.warnings, *backstop.blind_spots(config)]
+    steps += _patches(openclaw, plan.native | quieted, document)
+    lines += [
+        *plan.lines,
+        *typing_indicator.describe(quieted),
+        *config.warnings,
+        *backstop.blind_spots(config),
+    ]
     lines.append("If the backstop trips, its cooldown is OpenClaw's: only a gateway restart lifts it early.")
-    lines.append(f"Runaway rules: {mode}.")
-    return Change(lines, mode == "enforce", files, steps)
+    lines += [f"Runaway rules: {describe_modes(Config(planned, quiet=True))}.", owner_in(document).describe()]
+    return Change(lines, files, steps)
+
+
+def describe_modes(config: Config) -> str:
+    usual = config.settings("defaults").runaway_mode
+    levels = [
+        level for tree in (config.native, config.overlay) for top in tree.values() for level in top.walk()
+    ]
+    modes = [(level, mode.value) for level in levels if (mode := (level.block or {}).get("runaway.mode"))]
+    others = [
+        f"{mode} in {spell(level.path)}"
+        for level, mode in modes
+        if mode != usual and level.path != ("defaults",)
+    ]
+    return "; ".join([usual if config.settings("defaults").enabled else "disabled", *others])
+
+
+def _prepare(home: Path, database: Database, planned: dict[str, Any]) -> None:
+    if problem := python_problem(sys.executable):
+        raise GatewayError(problem)
+    with database:
+        # An older child may still be using an existing file. The new one migrates it as it starts.
+        if database.path.exists() and database.path.stat().st_size:
+            database.holds()
+        else:
+            database.upgrade()
+    (plugin := home / "plugin").mkdir(0o700, exist_ok=True)
+    for file in folder.SHIPPED_PLUGIN.iterdir():
+        (plugin / file.name).touch(0o600)
+        shutil.copyfile(file, plugin / file.name)
+    config = Config(planned, quiet=True)
+    folder.write(home / folder.SENDERS, hooks.senders(config))
+    folder.write(home / folder.LAST_GOOD, our_part(planned, config))
+
+
+def python_problem(python: str) -> str | None:
+    try:
+        probe = subprocess.run([python, "-P", "-c", "import loopguard"], capture_output=True, cwd="/")
+    except OSError as error:
+        return f"The gateway cannot run {python}: {error.strerror}."
+    return (
+        f"loopguard is not installed in {python}, so the gateway cannot run it." if probe.returncode else None
+    )
 
 
 def plan_uninstall() -> Change | None:
     """Plan to hand the operator's current limits back to OpenClaw, and remove the plugin, if it is there."""
     openclaw, files, document = _find()
-    plugin = folder.default_folder() / "plugin"
-    if dig(document, SETTINGS) is None and not plugin.exists():
+    home, has_entry = folder.default_folder(), dig(document, ENTRY) is not None
+    if dig(document, SETTINGS) is None and not (home / "plugin").exists():
         return None
-    plan = backstop.uninstall(Config(document, quiet=True))
+    document = with_saved_settings(document, home)
+    plan = backstop.uninstall(Config(document, quiet=True, in_gateway=True))
+    typing = typing_indicator.turning_back(document)
     # First, so that the built-in guard is strict again before the plugin goes.
-    steps = _patches(openclaw, plan, document)
-    if str(plugin) in (dig(document, ("plugins", "load", "paths")) or ()):
+    steps = _patches(openclaw, plan.native | typing, document)
+    if str(home / "plugin") in (dig(document, ("plugins", "load", "paths")) or ()):
         steps.append(partial(_run, openclaw, "plugins", "uninstall", "loopguard", "--force"))
-    elif dig(document, ENTRY) is not None:
+    elif has_entry:
         steps.append(partial(_run, openclaw, "config", "unset", ".".join(ENTRY)))
-    steps.append(partial(shutil.rmtree, plugin, ignore_errors=True))
-    return Change(
-        [f"Config: {files[0]}", *plan.lines, "The plugin is removed. The database is kept."],
-        False,
-        files,
-        steps,
-    )
+    steps.append(partial((home / folder.LAST_GOOD).unlink, missing_ok=True))
+    steps.append(partial(shutil.rmtree, home / "plugin", ignore_errors=True))
+    lines = [f"Config: {files[0]}", *plan.lines, *typing_indicator.describe(typing)]
+    return Change([*lines, "The plugin is removed. The database is kept."], files, steps)
 
 
 def _find() -> tuple[str, list[Path], Node]:
@@ -146,10 +195,10 @@ def _find() -> tuple[str, list[Path], Node]:
     return openclaw, list(dict.fromkeys(loader.files)), document
 
 
-def _patches(openclaw: str, plan: backstop.Plan, document: Node) -> list[Callable[[], object]]:
+def _patches(openclaw: str, edits: dict[KeyPath, object], document: Node) -> list[Callable[[], object]]:
     """One patch for each file, since OpenClaw writes through an `$include` only if nothing else changes."""
     by_file: dict[str, dict[KeyPath, object]] = {}
-    for path, value in plan.native.items():
+    for path, value in edits.items():
         nodes = (dig(document, path[:length]) for length in range(len(path) - 1, -1, -1))
         owner = next(node for node in nodes if isinstance(node, Node))
         by_file.setdefault(owner.file_of(path[-1]), {})[path] = value

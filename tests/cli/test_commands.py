@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from loopguard import __version__
 from loopguard.cli import main
-from tests.helpers import LINE, ROOT, T0, block, bot, command, ours, person, python, reasons
+from tests.helpers import LINE, ROOT, T0, block, bot, command, loopguard, ours, person, python, reasons
 
 HOSTILE = "[red]:smile:\x1b[2J\n"
 
@@ -197,3 +197,16 @@ def test_watch_follows_a_running_guard_in_a_terminal(open_guard, db):
     os.close(screen), os.close(terminal)
     assert watcher.returncode == 0 and b"[31m" not in shown and b"1/1 in 1m" in shown
     assert max(map(len, click.unstyle(shown.decode()).splitlines())) <= 80
+
+
+def test_the_default_database_is_openclaws_or_its_profiles_or_else_a_python_bots(home):
+    def made_by(*arguments):
+        done = subprocess.run(command("db", "upgrade", *arguments), cwd=home, capture_output=True, text=True)
+        return done.stdout.split()[0].removeprefix(str(home)), done.stderr
+
+    assert "--db" in loopguard("db", "inspect", status=1).stderr
+    assert made_by("--profile", "work") == ("/.openclaw-work/loopguard/loopguard.db", "")
+    made_by("--db", "loopguard.db")
+    assert made_by() == ("/loopguard.db", f"Using {home}/loopguard.db\n")
+    made_by("--db", ".openclaw/loopguard/loopguard.db")
+    assert made_by() == ("/.openclaw/loopguard/loopguard.db", "")

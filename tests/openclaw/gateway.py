@@ -12,60 +12,45 @@ import time
 import urllib.request
 from pathlib import Path
 
-from tests.openclaw.mocks import MATRIX_ROOM, SIGNING_SECRET, Mocks
+from tests.mocks import discord, feishu, googlechat, matrix, model, slack, telegram
+from tests.mocks.proxy import Proxy
+from tests.mocks.server import Server, wait_for
 
 SILENCE = 4  # seconds without a reply that count as none; a mocked turn takes well under one
+_OPEN = {"allowBots": True, "groupPolicy": "open"}
 
 
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
-    return result
-
-
-def channel_configs(url):
-    matrix = {"homeserver": url, "network": {"dangerouslyAllowPrivateNetwork": True}}
-    return {
-        "slack": {
-            "mode": "http",
-            "botToken": "xoxb-secret-token",
-            "signingSecret": SIGNING_SECRET,
-            "allowBots": True,
-            "allowFrom": ["UPERSON"],
-            "groupPolicy": "open",
-            "requireMention": False,
-        },
-        "telegram": {
-            "botToken": "4242:secret-token",
-            "apiRoot": f"{url}/telegram",
-            "groupPolicy": "open",
-            "groups": {"*": {"requireMention": False}},
-        },
-        "matrix": {
-            "allowBots": True,
-            "groupPolicy": "open",
-            "defaultAccount": "one",
-            "groups": {MATRIX_ROOM: {"requireMention": False}},
-            "accounts": {
-                name: matrix | {"userId": f"@{name}:mock.test", "accessToken": f"token-{name}"}
-                for name in ("one", "two")
-            },
-        },
-    }
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 class Gateway:
+    """On Slack it has two accounts, alpha and beta. Beta hears only rooms with LOOP in their id."""
+
     def __init__(self, home):
         self.home, self.state = home, home / "state"
-        self.mocks = Mocks()
+        self.slack, self.telegram, self.matrix = slack.Slack(), telegram.Telegram(), matrix.Matrix()
+        self.discord, self.googlechat, self.feishu = (
+            discord.Discord(),
+            googlechat.GoogleChat(),
+            feishu.Feishu(),
+        )
+        self.platforms = (self.slack, self.telegram, self.matrix, self.discord, self.googlechat, self.feishu)
+        self.model = model.Model()
+        self.mocks = Server(*self.platforms, self.model)
+        self.proxy = Proxy(self.mocks, (*googlechat.HOSTS, feishu.HOST), home / "authority.pem")
         self.process = None
         self.log_file = home / "gateway.log"
         self.config_file = self.state / "openclaw.json"
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port, self.feishu_port = free_port(), free_port()
+        self.slack.webhooks = {
+            name: f"http://127.0.0.1:{self.port}/slack/{name}" for name in ("alpha", "beta")
+        }
+        self.slack.hears = lambda account, room: account == "alpha" or "LOOP" in room
+        self.googlechat.webhook = f"http://127.0.0.1:{self.port}/googlechat"
+        self.feishu.webhook = f"http://127.0.0.1:{self.feishu_port}/feishu/events"
         self.tools = Path(os.environ["LOOPGUARD_TEST_OPENCLAW"])
         folders = ("venv/bin", "node/bin", "openclaw/node_modules/.bin")
         self.env = {
@@ -74,41 +59,89 @@ class Gateway:
             "TMPDIR": str(home),
             "OPENCLAW_STATE_DIR": str(self.state),
             "SLACK_API_URL": f"{self.mocks.url}/slack/",
+            "DISCORD_API_URL": f"{self.mocks.url}/api/v10",
+            "NODE_EXTRA_CA_CERTS": str(home / "authority.pem"),
             "NODE_COMPILE_CACHE": str(self.tools / "compile-cache"),
             "NO_COLOR": "1",
         }
 
-    def configure(self, channels):
-        """Start from the prepared state, which has the Slack and Matrix plugins; merge `channels` in."""
-        subprocess.run(["cp", "-a", self.tools / "state", self.state], check=True)
-        known = channel_configs(self.mocks.url)
-        config = json.loads(self.config_file.read_text())
-        model = {"baseUrl": f"{self.mocks.url}/model/v1", "apiKey": "key", "api": "openai-completions"}
-        config |= {
-            "gateway": {
-                "mode": "local",
-                "bind": "loopback",
-                "port": self.port,
-                "auth": {"mode": "token", "token": "t0"},
+    def _channels(self):
+        url, everywhere = self.mocks.url, {"*": {"requireMention": False}}
+        homeserver = {"homeserver": url, "network": {"dangerouslyAllowPrivateNetwork": True}}
+        robot = {
+            "type": "service_account",
+            "client_email": "us@mock.test",
+            "private_key": self.googlechat.key,
+        }
+        people = [discord.IDS[name] for name in ("owner", "person", "bot", "bot2")]
+        return {
+            "slack": _OPEN
+            | {"mode": "http", "signingSecret": slack.SIGNING_SECRET, "requireMention": False}
+            | {"allowFrom": ["UPERSON", "UOWNER", "UBOT"], "defaultAccount": "alpha"}
+            | {
+                "accounts": {
+                    n: {"botToken": f"xoxb-{n}", "webhookPath": f"/slack/{n}"} for n in ("alpha", "beta")
+                }
             },
+            "telegram": {"botToken": "4242:secret-token", "apiRoot": f"{url}/telegram"}
+            | {"groupPolicy": "open", "groups": everywhere},
+            "matrix": _OPEN
+            | {"defaultAccount": "one", "groups": {matrix.ROOM: {"requireMention": False}}}
+            | {
+                "accounts": {
+                    n: homeserver | {"userId": f"@{n}:mock.test", "accessToken": f"token-{n}"}
+                    for n in ("one", "two")
+                }
+            },
+            "discord": _OPEN
+            | {
+                "token": "secret.token.x",
+                "guilds": {discord.GUILD: {"requireMention": False}},
+                "allowFrom": people,
+            },
+            "googlechat": _OPEN
+            | {"serviceAccount": robot, "audienceType": "project-number", "audience": googlechat.AUDIENCE}
+            | {"requireMention": False},
+            "feishu": _OPEN
+            | {"appId": "cli_app", "appSecret": "secret", "domain": f"https://{feishu.HOST}"}
+            | {"connectionMode": "webhook", "webhookPort": self.feishu_port}
+            | {"encryptKey": feishu.ENCRYPT_KEY, "verificationToken": feishu.TOKEN},
+        }
+
+    def configure(self, channels, **sections):
+        """Start from the prepared state, which has the channels' plugins; merge `channels` in."""
+        subprocess.run(["cp", "-a", self.tools / "state", self.state], check=True)
+        known, config = self._channels(), json.loads(self.config_file.read_text())
+        provider = {"baseUrl": f"{self.mocks.url}/model/v1", "apiKey": "key", "api": "openai-completions"}
+        provider["models"] = [{"id": "m", "name": "m", "cost": model.PRICE}]
+        config |= {
+            "gateway": {"mode": "local", "bind": "loopback", "port": self.port}
+            | {"auth": {"mode": "token", "token": "t0"}},
             "update": {"checkOnStart": False},
             "telemetry": {"enabled": False},
             "discovery": {"mdns": {"mode": "off"}},
             "cron": {"enabled": False},
             "logging": {"file": str(self.home / "openclaw.log")},
-            "models": {
-                "catalogRefresh": {"enabled": False},
-                "providers": {"mock": model | {"models": [{"id": "m", "name": "m"}]}},
-            },
+            "models": {"catalogRefresh": {"enabled": False}, "providers": {"mock": provider}},
             "agents": {"defaults": {"model": {"primary": "mock/m"}, "heartbeat": {"every": "0m"}}},
+            "tools": {"toolSearch": False, "alsoAllow": ["message"]},
+            "commands": {"ownerAllowFrom": ["slack:UOWNER"]},
             "channels": {name: known.get(name, {}) | more for name, more in channels.items()},
         }
+        if channels.keys() & {"googlechat", "feishu"}:
+            config["proxy"] = {"proxyUrl": self.proxy.url}
         config["plugins"]["slots"] = {"memory": "none"}
-        self.config_file.write_text(json.dumps(config, indent=1))
+        for name in config["plugins"]["entries"].keys() - channels.keys():
+            config["plugins"]["entries"][name]["enabled"] = False  # each one slows every start
+        self.config_file.write_text(json.dumps(config | sections, indent=1))
 
-    def run(self, *command, check=True):
+    @property
+    def config(self):
+        return json.loads(self.config_file.read_text())
+
+    def run(self, *command, check=True, text=""):
         done = subprocess.run(
-            command, env=self.env, cwd=self.home, capture_output=True, text=True, timeout=300
+            command, env=self.env, cwd=self.home, input=text, capture_output=True, text=True, timeout=300
         )
         assert not (check and done.returncode), done.stdout + done.stderr
         return done
@@ -116,7 +149,16 @@ class Gateway:
     def report(self, *command):
         return json.loads(self.run("loopguard", *command, "--json", check=False).stdout)
 
+    def patch(self, changes):
+        """Edit the config as an operator would, and give a running gateway time to take it in."""
+        self.run("openclaw", "config", "patch", "--stdin", text=json.dumps(changes))
+        time.sleep(8)
+
+    def live(self):
+        return wait_for(lambda: (found := self.report("openclaw", "status"))["live"] and found, 120)
+
     def start(self):
+        self.discord.socket = None
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(
                 ["openclaw", "gateway", "run"],
@@ -131,9 +173,10 @@ class Gateway:
 
     def _is_ready(self):
         assert self.process.poll() is None, self.log
+        time.sleep(0.2)
         try:
             with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/readyz", timeout=5):
-                return True
+                return self.discord.socket is not None or "discord" not in self.config["channels"]
         except OSError:
             return False
 
@@ -142,25 +185,32 @@ class Gateway:
             os.killpg(self.process.pid, how)
             self.process.wait(120)
 
+    def close(self):
+        self.stop()
+        self.mocks.close()
+        print(self.log[-20_000:])
+
     @property
     def log(self):
         return self.log_file.read_text() if self.log_file.exists() else ""
 
-    def slack(self, conversation, sender, text="hello"):
-        return lambda: self.mocks.slack_says(self.port, conversation, sender, text)
+    def _posts(self):
+        """Those outside the owner's direct chat, where notices go."""
+        return [post for each in self.platforms for post in each.posts if post.room != "DOWNER"]
 
     def answers(self, say):
-        before = len(self.mocks.replies)
+        before = len(self._posts())
         say()
-        wait_for(lambda: len(self.mocks.replies) > before, 90)
-        time.sleep(0.5)  # lets the turn end, so that the next message is not merged into it
+        wait_for(lambda: len(self._posts()) > before, 90)
+        time.sleep(1.5)  # lets the turn end, so that the next message is not merged into it
+        return self._posts()[before:]
 
     def ignores(self, say):
-        """Neither a model call nor a reply follows."""
-        before = len(self.mocks.replies), len(self.mocks.model_calls)
+        """Neither a model call nor a post follows."""
+        before = len(self._posts()), self.model.calls
         say()
         time.sleep(SILENCE)
-        assert (len(self.mocks.replies), len(self.mocks.model_calls)) == before
+        assert (len(self._posts()), self.model.calls) == before
 
     def vetoes(self, say):
         """loopguard, and not something before it, suppresses the message."""

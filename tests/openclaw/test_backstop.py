@@ -4,8 +4,10 @@ import json
 import pytest
 
 from loopguard import Config
+from loopguard._config.files import Loader
 from loopguard._config.tree import place
-from loopguard.openclaw import backstop
+from loopguard.openclaw import backstop, folder, typing_indicator
+from loopguard.openclaw.settings import our_part, with_saved_settings
 from tests.config.test_layers import CASES, limit
 from tests.helpers import block, overlay
 
@@ -99,3 +101,27 @@ def test_a_room_that_only_openclaw_can_match_keeps_its_own_budget():
     after = installed({"channels": {"slack": {"channels": {"#general": limit(2), "C1": limit(3)}}}})
     assert after["channels"]["slack"]["channels"] == {"#general": limit(2), "C1": limit(13)}
     assert len(Config(after).warnings) == 1
+
+
+@pytest.mark.parametrize("saved_by", ["0.1", "now"])
+def test_the_operators_numbers_outlive_openclaws_own_uninstall(document, tmp_path, saved_by):
+    laid_over(document)["defaults"]["botLoopProtection"]["runaway"] = {"mode": "watch"}
+    config = Config(document)
+    folder.write(
+        tmp_path / folder.LAST_GOOD, config.own_keys() if saved_by == "0.1" else our_part(document, config)
+    )
+    left = with_saved_settings(Loader().load({"channels": document["channels"]}), tmp_path)
+    assert installed(left) == document
+    assert budget(uninstalled(left)) == 5
+
+
+def test_google_chats_typing_post_is_turned_off_and_back():
+    chat = {"accounts": {"a": {"typingIndicator": "reaction"}, "b": {}}}
+    edits, record = typing_indicator.turning_off({"channels": {"googlechat": chat}})
+    after = patched({"channels": {"googlechat": chat}}, backstop.Plan(edits)) | overlay(
+        {}, typingIndicators=record
+    )
+    assert len(edits) == 2 and typing_indicator.turning_off(after) == ({}, record)
+    assert (
+        patched(after, backstop.Plan(typing_indicator.turning_back(after)))["channels"]["googlechat"] == chat
+    )

@@ -1,139 +1,88 @@
-// A pipe between OpenClaw's hooks and loopguard's Python child, which makes every decision.
-import { spawn } from "node:child_process";
-import { readFileSync } from "node:fs";
-import { createInterface } from "node:readline";
+// A pipe between OpenClaw's hooks and loopguard's Python child, which makes every decision and words every text.
+import { Child } from "./child.mjs";
 
-const VERDICT_MS = 5000;
-const PING_MS = 1000;
-const HUNG_PINGS = 6; // counted rather than timed, so that a stalled gateway does not blame the child
-const STARTING_PINGS = 30;
-const LONGEST_BACKOFF_MS = 60000;
 const FIELDS = [
-  "OriginatingChannel", "OriginatingTo", "AccountId", "ChatId", "NativeChannelId", "SessionKey", "SenderId",
-  "SenderIsBot", "MessageSid", "Timestamp", "RawBody", "InputProvenance",
+  "OriginatingChannel", "OriginatingTo", "AccountId", "ChatId", "NativeChannelId", "ChatType", "SessionKey",
+  "SenderId", "SenderIsBot", "SenderName", "ConversationLabel", "MessageSid", "MessageThreadId", "ReplyToId",
+  "Timestamp", "InputProvenance",
 ];
-const FALLBACK = "Until it is back, only OpenClaw's built-in guard limits bots, on the channels that it covers.";
+const LONGEST_TEXT = 65536;
+// Mentions may come first, as `<@U1> (Name)`, `@name` or `Name:`. Telegram may add `@bot` to the command.
+const COMMAND = /^(?:\s*(?:<@[^>]*>(?: \([^)]*\))?|@\S+|\S+:(?=\s))){0,4}\s*\/loopguard(?:@\w+)?(?:\s+(.*))?$/is;
+const OUR_OWN_NOTE = /^.{0,80}\[loopguard\\?\]/s;
+const RESUMED = "[System] Your previous turn was interrupted by a gateway restart";
 
-class Child {
-  waiting = new Map();
-  serial = 0;
-  backoff = PING_MS;
-  senders = {};
+// register() runs more than once, and inside an agent's run only the hooks of its "discovery" copy fire.
+const shared = (globalThis[Symbol.for("loopguard")] ??= {});
 
-  constructor(config, logger) {
-    this.config = config;
-    this.log = (line) => logger.warn(`[loopguard] ${line}`);
-    try {
-      this.senders = JSON.parse(readFileSync(`${config.folder}/senders.json`, "utf8"));
-    } catch {} // the child sends them again as it starts
-    this.start();
-    this.pinger = setInterval(() => this.ping(), PING_MS).unref();
-  }
+const cut = (text) => (typeof text === "string" ? text.slice(0, LONGEST_TEXT) : undefined);
+const tell = (request) => void shared.child?.tell(request);
 
-  start() {
-    const { python, folder, db, config } = this.config;
-    const child = spawn(python, ["-P", "-m", "loopguard.openclaw.child", folder, db, config]);
-    Object.assign(this, { child, patience: STARTING_PINGS, started: performance.now() });
-    child.on("error", (error) => this.lost(child, `could not be started (${error.message})`));
-    child.on("close", (code, signal) => this.lost(child, `exited (${signal ?? code})`));
-    if (!child.pid) return;
-    child.stdin.on("error", () => {}); // "close" follows
-    createInterface({ input: child.stderr }).on("line", this.log);
-    createInterface({ input: child.stdout }).on("line", (line) => {
-      try {
-        const answer = JSON.parse(line);
-        this.patience = HUNG_PINGS;
-        this.senders = answer.senders ?? this.senders;
-        this.waiting.get(answer.id)?.(answer.veto);
-      } catch {
-        this.lost(child, "wrote something that is not JSON");
-      }
-    });
-  }
+async function screen(child, { ctx }, hook) {
+  const request = { type: "message", ...Object.fromEntries(FIELDS.map((name) => [name, ctx[name]])) };
+  request.RawBody = cut(ctx.RawBody);
+  const command = [ctx.commandText, ctx.RawBody].map((text) => COMMAND.exec(cut(text) ?? "")).find(Boolean);
+  if (command) request.command = command[1] ?? "";
+  request.isOurNote = OUR_OWN_NOTE.test(request.RawBody ?? "");
+  if (!(command || request.isOurNote || child.mayBeSuppressed(ctx))) return tell(request);
 
-  ping() {
-    if (this.child && this.patience-- <= 0) this.lost(this.child, "is hung");
-    this.tell({ type: "ping" });
-  }
-
-  lost(child, what) {
-    if (child !== this.child) return;
-    this.child = undefined;
-    child.kill("SIGKILL");
-    for (const settle of this.waiting.values()) settle();
-    if (performance.now() - this.started > LONGEST_BACKOFF_MS) this.backoff = PING_MS;
-    this.log(`The child ${what}; restarting it in ${this.backoff / 1000} s. ${FALLBACK}`);
-    this.restarter = setTimeout(() => this.start(), this.backoff).unref();
-    this.backoff = Math.min(2 * this.backoff, LONGEST_BACKOFF_MS);
-  }
-
-  stop() {
-    clearInterval(this.pinger);
-    clearTimeout(this.restarter);
-    this.child?.stdin?.end(); // it answers what it was asked, then exits
-    this.child = undefined;
-  }
-
-  tell(request) {
-    this.child?.stdin?.write(`${JSON.stringify(request)}\n`);
-  }
-
-  // Resolves to the reason for a veto, or to nothing.
-  ask(request) {
-    if (!this.child) return undefined;
-    const id = ++this.serial;
-    return new Promise((resolve) => {
-      const settle = (veto) => {
-        clearTimeout(timer);
-        this.waiting.delete(id);
-        resolve(veto);
-      };
-      const timer = setTimeout(() => {
-        this.log(`No verdict came in time, so a bot's message passed. ${FALLBACK}`);
-        settle();
-      }, VERDICT_MS);
-      this.waiting.set(id, settle);
-      this.tell({ ...request, id });
-    });
-  }
-
-  // People must never wait, so the child says in advance whose messages are worth waiting for.
-  mayBeBot({ OriginatingChannel: channel, SenderId: sender, SenderIsBot: flagged }) {
-    const listed = (kind) => [channel, "*"].some((name) => this.senders[kind]?.[name]?.includes(String(sender)));
-    return listed("bots") || (flagged === true && !listed("people"));
-  }
+  const { veto, say } = await child.ask(request);
+  if (!veto && !command) return undefined; // a command never goes to the model, even while the child is out
+  const queuedFinal = Boolean(say) && hook.dispatcher.sendFinalReply({ text: say });
+  hook.recordProcessed(say ? "completed" : "skipped", { reason: `loopguard_${veto ?? "command"}` });
+  hook.markIdle("message_completed");
+  return { handled: true, queuedFinal, counts: hook.dispatcher.getQueuedCounts() };
 }
 
-// register() runs more than once, and hooks can move to an instance whose service never started.
-const shared = (globalThis[Symbol.for("loopguard")] ??= {});
+async function beginRun({ cleanedBody }, { runId, trigger, sessionKey, channel, accountId, chatId, senderId }) {
+  const request = { type: "run", runId, trigger, sessionKey, channel, accountId, chatId, senderId };
+  if (!cleanedBody?.startsWith(RESUMED)) return tell(request);
+  const answer = await shared.child?.ask({ ...request, type: "resume" });
+  return answer?.veto ? { handled: true } : undefined;
+}
+
+// No one hook sees every way of replying. The child counts a reply once, however many of them report it.
+function reportReplies(api) {
+  api.on("reply_payload_sending", ({ payload }, { channelId, accountId, sessionKey, runId, messageId }) =>
+    tell({ type: "reply", text: cut(payload?.text), channelId, accountId, sessionKey, runId, messageId }));
+  api.on("after_tool_call", ({ toolName, params, error, runId }, ctx) => {
+    if (toolName !== "message" || error) return;
+    const text = cut(params?.message ?? params?.text ?? params?.caption);
+    tell({ type: "tool", action: params?.action, text, sessionKey: ctx.sessionKey, runId: runId ?? ctx.runId });
+  });
+  api.on("message_sent", ({ success, to, content, runId, sessionKey }, ctx) =>
+    tell({
+      type: "sent", success, to, text: cut(content), channelId: ctx.channelId, accountId: ctx.accountId,
+      sessionKey: sessionKey ?? ctx.sessionKey, runId: runId ?? ctx.runId,
+    }));
+  api.on("llm_output", ({ runId, usage }) => tell({ type: "cost", runId, cost: usage?.cost?.total }));
+}
+
+// This way of posting fires no hook, so a notice is never taken for a reply.
+async function post(api, { channel, accountId, to, text }) {
+  const adapter = await api.runtime.channel.outbound.loadAdapter(channel);
+  if (!adapter?.sendText) throw new Error(`the channel ${channel} is not running`);
+  await adapter.sendText({ cfg: api.runtime.config.current(), accountId: accountId ?? undefined, to, text });
+}
 
 export default {
   id: "loopguard",
   register(api) {
-    if (api.registrationMode !== "full") return;
+    if (!["full", "discovery"].includes(api.registrationMode)) return;
     const config = api.pluginConfig ?? {};
     if (!config.python) return api.logger.warn("[loopguard] Not set up: run `loopguard openclaw install`.");
-    const child = () => (shared.child ??= new Child(config, api.logger));
+    const child = () => (shared.child ??= new Child(config, api.logger, (notice) => post(api, notice)));
     const stop = () => {
       shared.child?.stop();
       shared.child = undefined;
     };
-    api.registerService({ id: "loopguard", start: () => void (stop(), child()), stop });
-
-    api.on("reply_dispatch", async (event, hook) => {
-      if (event.isTailDispatch) return undefined;
-      const request = { type: "message", ...Object.fromEntries(FIELDS.map((name) => [name, event.ctx[name]])) };
-      request.RawBody = request.RawBody?.slice(0, 65536);
-      if (!child().mayBeBot(event.ctx)) return child().tell(request);
-      const veto = await child().ask(request);
-      if (!veto) return undefined;
-      hook.recordProcessed("skipped", { reason: `loopguard_${veto}` });
-      hook.markIdle("message_completed");
-      return { handled: true, queuedFinal: false, counts: hook.dispatcher.getQueuedCounts() };
-    }, { priority: 1_000_000 });
-
-    api.on("message_sent", ({ success, to, sessionKey }, { channelId, accountId, sessionKey: session }) => {
-      child().tell({ type: "sent", success, to, channelId, accountId, sessionKey: sessionKey ?? session });
+    if (api.registrationMode === "full") {
+      api.registerService({ id: "loopguard", start: () => void (stop(), child()), stop });
+    }
+    api.on("reply_dispatch", (event, hook) => (event.isTailDispatch ? undefined : screen(child(), event, hook)), {
+      priority: 1_000_000,
     });
+    api.on("before_agent_reply", beginRun, { priority: 1_000_000 });
+    reportReplies(api);
   },
 };

@@ -1,0 +1,1 @@
+"""Chat platforms and a model on loopback, for the gateway's tests and the bot libraries'."""
