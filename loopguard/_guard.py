@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from loopguard._config import Config, ConfigSource
 from loopguard._database import Database
@@ -22,6 +23,7 @@ from loopguard._rules.senders import classify
 from loopguard._store import housekeeping
 from loopguard._store.ledger import Ledger
 
+App = TypeVar("App")
 log = logging.getLogger("loopguard")
 
 _SHORT_WAIT = 0.25  # seconds; all that a person's or our own message waits for each lock
@@ -70,9 +72,27 @@ class Guard(Database):
         Messages are judged in the order of the calls. A person's does not wait long behind the others: it
         is admitted, and recorded when its turn comes.
         """
+        return await self._acheck(facts, self._timeout)
+
+    def protect(self, app: App, *, account_id: str | int = "default") -> App:
+        """Guard a slack_bolt, discord.py, python-telegram-bot, aiogram or matrix-nio bot, and return it.
+
+        Suppressed messages reach none of its handlers, and what the handlers post is reported as replies.
+        """
+        from loopguard.integrations import protect
+
+        protect(self, app, account_id)
+        return app
+
+    def close(self) -> None:
+        if queue := self._queues.pop(os.getpid(), None):
+            queue.shutdown(wait=False)
+        super().close()
+
+    async def _acheck(self, facts: PairFacts, timeout: float) -> Decision:
         sender = classify(facts, self._settings_for(facts))
         is_bot = sender in ("bot", "exempt")
-        loop, deadline = asyncio.get_running_loop(), time.monotonic() + self._timeout
+        loop, deadline = asyncio.get_running_loop(), time.monotonic() + timeout
 
         def check() -> Decision:
             return self._check(facts, max(deadline - time.monotonic(), 0), loop).decision
@@ -85,11 +105,6 @@ class Guard(Database):
             if not queued.done() and not await asyncio.to_thread(self._is_marked, facts):
                 return OWN_MESSAGE if sender == "ours" else PERSON
         return await queued
-
-    def close(self) -> None:
-        if queue := self._queues.pop(os.getpid(), None):
-            queue.shutdown(wait=False)
-        super().close()
 
     def _settings_for(self, facts: PairFacts) -> Settings:
         if not isinstance(facts, PairFacts):
