@@ -107,3 +107,9 @@ def test_names_and_ids_stay_text(talk):
     text = chat.notices[-1].text
     assert text.isprintable() and len(text) < 350 and r"\x1b[2J{who}" in text
     assert text.endswith(r"""--conversation 'a'"'"'; rm $(x)\n'""")
+
+
+def test_a_blind_account_sees_again_from_its_first_reply(talk):
+    chat = talk(maxTurns=3)
+    assert all(chat.says(sender_id="feed") for _ in range(300))
+    assert chat.turns(9) == 1 + 3  # the first came while nothing was being recorded

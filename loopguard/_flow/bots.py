@@ -17,7 +17,7 @@ def decide(ledger: Ledger, key: Key, message: Message, standing: Standing) -> Ou
         return _screened(ledger, key, message, standing, verdict)
 
     found = None
-    if settings.runaway_mode != "off":
+    if settings.runaway_mode != "off" and not blind.is_blind(standing):
         found = evidence.load_for_bot(ledger, key, message.time_ms)
         if found.voice.posted_ms is not None or found.exchange.replied_ms is not None:
             if message.lacks_wording() and engine.needs_text(message, found):
@@ -34,6 +34,8 @@ def decide(ledger: Ledger, key: Key, message: Message, standing: Standing) -> Ou
         recording.save_names(ledger, message)
     if found:
         _save_evidence(ledger, key, message, found, verdict)
+        if standing.unanswered is not None and not verdict.decision.suppressed:
+            turns.note_heard(ledger, key)
         if found.voice.echoes != echoes:
             evidence.VOICE.save(ledger, key, found.voice, message.now_ms + DAY)
     return recording.finish(ledger, key, message, verdict)
@@ -56,5 +58,3 @@ def _save_evidence(ledger: Ledger, key: Key, message: Message, found: Evidence, 
     recording.admit(ledger, key, message, carries_on=found.memory is not None)
     if found.memory is not None:
         evidence.save_memory(ledger, key, found.memory)
-    if blind.is_counting(found.day):
-        turns.note_heard(ledger, key)

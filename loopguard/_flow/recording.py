@@ -1,9 +1,9 @@
 """What is saved whoever sent the message: that it was admitted, names, history and notices."""
 
-import json
 from dataclasses import replace
 
 from msgspec import Struct
+from msgspec.json import encode
 
 from loopguard._model import wording
 from loopguard._model.decisions import Decision, Notice
@@ -76,8 +76,10 @@ def record(
 ) -> Notice | None:
     """Add the suppression that a finding began, if any, and its notice, unless that has been told."""
     t, now = message.time_ms, message.now_ms
-    about = {name: value for name, value in key.items() if name in _IDS[finding.subject]}
-    subject = json.dumps([begun.kind if begun else finding.kind, finding.reason, about])
+    about = [key.get(name) for name in _IDS[finding.subject]]
+    subject = encode(
+        [begun.kind if begun else finding.kind, finding.reason, finding.subject, *about]
+    ).decode()
     is_news = history.is_news(ledger, subject, t, now)
     if not (is_news or begun):
         return None

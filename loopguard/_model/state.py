@@ -67,6 +67,7 @@ class Standing(Struct, gc=False):
     """How a sender stands before its message is looked at."""
 
     mark: MarkKind | None
+    unanswered: int | None  # bots' messages admitted by the account; None once it has reported a reply
     pair_id: int | None  # None for a pair that is not stored
     pair: Pair
     suppressions: list[Suppression]  # the pair's, in the message's place
@@ -170,8 +171,6 @@ class Day(Struct, array_like=True, gc=False):
     cost: float = 0
     oldest_ms: int | None = None
     newest: TurnId | None = None
-    has_replied: bool = False  # ever
-    heard: int = 0  # bots' messages admitted before any reply
 
 
 class Admitted(Struct, array_like=True, gc=False):

@@ -92,7 +92,7 @@ def judge_bot(message: Message, standing: Standing, evidence: Evidence | None) -
         verdict.findings += ruled.findings
         verdict.watched = ruled.watched
     if not verdict.decision.suppressed and (
-        finding := blind.check(message, evidence) or repeats.warn(message, evidence)
+        finding := blind.check(standing) or repeats.warn(message, evidence)
     ):
         verdict.findings += ((finding, None),)
     return verdict

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from sqlalchemy import ClauseElement, ColumnElement, Insert, and_, select
+from sqlalchemy import ClauseElement, ColumnElement, Insert, and_, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from loopguard._model.message import Key
@@ -51,7 +51,9 @@ class Kind(Generic[S]):
         return self.decode(stored or self.blank)
 
     def save(self, ledger: Ledger, ids: Mapping[str, object], state: S, keep_until_ms: int) -> None:
-        ledger.execute(_save(self), {**ids, "state": _encode(state), "keep_until_ms": keep_until_ms})
+        ledger.execute(
+            _save(self), {**ids, self.name + "_state": _encode(state), "keep_until_ms": keep_until_ms}
+        )
 
 
 EXCHANGE = Kind("exchange", Exchange, _IDS)
@@ -71,9 +73,17 @@ def _load_one(kind: Kind[Any]) -> ClauseElement:
 
 
 @statement
-def _save(kind: Kind[Any]) -> Insert:
-    changes = all_given("keep_until_ms state")
-    new = insert(evidence).values(**kind.key(), **changes)
+def _save(*kinds: Kind[Any]) -> Insert:
+    """Each kind's state is a parameter of its own, so that several are saved at once."""
+    rows = [
+        kind.key() | {"state": given(f"{kind.name}_state"), "keep_until_ms": given("keep_until_ms")}
+        for kind in kinds
+    ]
+    new = insert(evidence).values(rows)
+    changes = {
+        "state": new.excluded.state,
+        "keep_until_ms": func.max(evidence.c.keep_until_ms, new.excluded.keep_until_ms),
+    }
     return new.on_conflict_do_update(list(evidence.primary_key), set_=changes)
 
 
@@ -102,18 +112,29 @@ def load_for_bot(ledger: Ledger, key: Key, t: int) -> Evidence:
 
 
 def save_allowances(ledger: Ledger, key: Key, found: Evidence) -> None:
-    now, exchange, place = key["now"], found.exchange, found.place
+    now, exchange = key["now"], found.exchange
     stop_ends = exchange.last_stop_for_repeats[1] if exchange.last_stop_for_repeats else now
-    EXCHANGE.save(ledger, key, exchange, keep_until(exchange.allowance, max(now, stop_ends)))
-    PLACE.save(ledger, key, place, keep_until(place.allowance, now))
-    CONVERSATION.save(ledger, key, found.conversation, keep_until(found.conversation, now))
-    if found.bot.used:
-        BOT.save(ledger, key, found.bot, keep_until(found.bot, now))
+    longest = max(
+        exchange.allowance, found.place.allowance, found.conversation, found.bot, key=_time_to_refill
+    )
+    values = {
+        **key,
+        "exchange_state": _encode(exchange),
+        "place_state": _encode(found.place),
+        "conversation_state": _encode(found.conversation),
+        "bot_state": _encode(found.bot),
+        "keep_until_ms": keep_until(longest, max(now, stop_ends)),
+    }
+    ledger.execute(_save(EXCHANGE, PLACE, CONVERSATION, BOT), values)
+
+
+def _time_to_refill(allowance: Allowance) -> float:
+    return allowance.used * allowance.refill_ms
 
 
 def keep_until(allowance: Allowance, now: int) -> int:
     """A day after it is full again."""
-    return min(now + round(allowance.used * allowance.refill_ms) + DAY, FOREVER)
+    return min(now + round(_time_to_refill(allowance)) + DAY, FOREVER)
 
 
 @statement

@@ -44,8 +44,7 @@ def add(
     told: tuple[str, Notice] | None = None,
 ) -> None:
     """Add a row. `ids` say whose it is; `told` is a notice, after its subject."""
-    # What changes later verdicts, or must not be told twice, reaches the disk before anyone hears of it.
-    ledger.must_sync |= entry.blocks or told is not None
+    ledger.must_sync |= entry.blocks  # what changes later verdicts reaches the disk before anyone hears of it
     row = {
         "kind": entry.kind,
         "reason": entry.reason,

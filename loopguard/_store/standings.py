@@ -3,7 +3,18 @@
 from typing import Any
 
 import msgspec
-from sqlalchemy import ClauseElement, ColumnElement, Insert, Update, func, literal_column, or_, select
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Insert,
+    Update,
+    case,
+    func,
+    literal_column,
+    null,
+    or_,
+    select,
+)
 
 from loopguard._model.message import Key
 from loopguard._model.state import Pair, Standing, Suppression
@@ -11,7 +22,7 @@ from loopguard._model.time import DAY, FOREVER
 from loopguard._store.history import SUPPRESSION
 from loopguard._store.ledger import Ledger
 from loopguard._store.statements import PAIR, all_given, given, matching, statement
-from loopguard._store.tables import IS_OPEN, IS_OPEN_HOLD, history, marks, pairs
+from loopguard._store.tables import IS_OPEN, IS_OPEN_HOLD, accounts, history, marks, pairs
 
 decode_pair = msgspec.json.Decoder(Pair).decode
 _decode_suppressions = msgspec.json.Decoder(list[Suppression], strict=False).decode  # SQLite has no `true`
@@ -26,6 +37,7 @@ def _suppressions(*conditions: Any) -> ColumnElement[str]:
 def _load() -> ClauseElement:
     row = history.c
     mark = select(marks.c.kind).where(matching(marks, "channel sender")).scalar_subquery()
+    unanswered = case((accounts.c.has_replied, null()), else_=func.coalesce(accounts.c.heard, 0))
     own = _suppressions(
         IS_OPEN, matching(history, PAIR), or_(row.thread.is_(None), row.thread == given("thread"))
     )
@@ -39,14 +51,17 @@ def _load() -> ClauseElement:
         or_(row.bot_a.is_(None), row.bot_a == given("bot_a"), row.bot_a == given("bot_b")),
     )
     one_row = select(literal_column("1")).subquery()
-    source = one_row.outerjoin(pairs, matching(pairs, PAIR))
-    return select(mark, pairs.c.id, pairs.c.state, own, holds).select_from(source)
+    source = one_row.outerjoin(pairs, matching(pairs, PAIR)).outerjoin(
+        accounts, matching(accounts, "channel account")
+    )
+    return select(mark, unanswered, pairs.c.id, pairs.c.state, own, holds).select_from(source)
 
 
 def load(ledger: Ledger, key: Key) -> Standing:
-    mark, pair_id, pair, own, holds = ledger.execute(_load(), key).fetchone()
+    mark, unanswered, pair_id, pair, own, holds = ledger.execute(_load(), key).fetchone()
     return Standing(
         mark,
+        unanswered,
         pair_id,
         Pair(0, 0, [], []) if pair is None else decode_pair(pair),
         [] if own == "[]" else _decode_suppressions(own),

@@ -25,9 +25,7 @@ class Model(Platform):
         text = "\n\n".join(
             f"This is answer {next(serial)}, and it is a new one." for _ in range(self.paragraphs)
         )
-        has_posted = "tool" in [
-            each["role"] for each in body["messages"][-2:]
-        ]  # OpenClaw adds one of its own
+        has_posted = "tool" in [each["role"] for each in body["messages"][-2:]]  # OpenClaw adds one
         delta, finish = {"content": "NO_REPLY" if self.by_tool else text}, "stop"
         if self.by_tool and not has_posted:
             call = {"name": "message", "arguments": json.dumps({"action": "send", "message": text})}
