@@ -1,25 +1,28 @@
 """Kills guards with SIGKILL at random moments, and checks that nothing they answered is lost.
 
-Run it as `scripts/bench kills [COUNT]`. One kill in four is aimed at a file still being created.
+Run it as `scripts/bench kills [COUNT]`. One kill in four is aimed at a file being created or migrated.
 """
 
 import json
 import logging
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import sys
 import tempfile
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from loopguard import Guard, PairFacts
 from loopguard._store import migrate  # noqa: F401 - imported before forking, so that kills land in real work
 
-BUDGET = 40  # enough to use the shelf
-CONFIG = {"channels": {"defaults": {"botLoopProtection": {"maxEventsPerWindow": BUDGET}}}}
+BUDGET = 40
+CONFIG = {"maxEventsPerWindow": BUDGET, "runaway": {"maxTurns": 10**6, "maxTurnsPerDay": 10**6}}
+RELEASED = Path(__file__).parent.parent / "tests/data/schema-0001.db"
 
 
 def facts(room, number):
@@ -31,7 +34,8 @@ def victim(path, run, out):
     guard = Guard(path, CONFIG)
     for number in range(10**6):
         room = f"{run}-{number // (BUDGET + 3)}"
-        decision = guard.check(facts(room, number))
+        if decision := guard.check(message := facts(room, number)):
+            guard.check(replace(message, sender_id="b", event_id=None, reply_to=number))
         os.write(out, json.dumps([room, str(number), decision.suppressed]).encode() + b"\n")
 
 
@@ -52,9 +56,12 @@ def kill_one(path, run, delay):
     with Guard(path, CONFIG) as guard, closing(sqlite3.connect(path)) as plain:
         assert guard.verify() == []
         events = set(plain.execute("SELECT conversation, event_id FROM events"))
+        turns = set(plain.execute("SELECT conversation, event_id FROM turns"))
+        assert plain.execute("SELECT total(turns) FROM accounts").fetchone() == (len(turns),)
         cooling = {room for (room,) in plain.execute("SELECT conversation FROM cooldowns")}
         for room, event_id, suppressed in answers:
             assert room in cooling or (not suppressed and (room, event_id) in events), (run, room, event_id)
+            assert suppressed or (room, event_id) in turns, (run, room, event_id)
     return len(answers)
 
 
@@ -63,7 +70,10 @@ def kill_many(folder, count):
     pick, answers, early = random.Random(0), 0, 0
     for run in range(count):
         is_new = run % 4 == 0
-        given = kill_one(Path(folder, f"{run // 4}.db"), run, pick.uniform(0, 0.06))
+        path = Path(folder, f"{run // 4}.db")
+        if run % 8 == 0:
+            shutil.copyfile(RELEASED, path)
+        given = kill_one(path, run, pick.uniform(0, 0.12))
         answers += given
         early += is_new and not given
     return answers, early

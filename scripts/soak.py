@@ -1,4 +1,4 @@
-"""Ten million events over pairs that come and go, on a clock that runs for 50 days.
+"""Ten million messages over pairs that come and go, some answered, on a clock that runs for 50 days.
 
 Run it as `scripts/bench soak [EVENTS]`. Memory and file size should level off: pairs after a day, and the
 history after 30.
@@ -10,6 +10,7 @@ import resource
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -34,8 +35,12 @@ def main(path, events):
             ids = {"conversation_id": pair, "sender_id": f"B{pair}", "receiver_id": "us", "event_id": number}
             facts = PairFacts(channel="slack", text="hello", **ids)
             start = time.perf_counter()
-            guard.check(facts)
+            is_answered = guard.check(facts) and number % 250 == 0
             worst = max(worst, time.perf_counter() - start)
+            if is_answered:
+                guard.check(
+                    replace(facts, sender_id="us", event_id=None, reply_to=number, text="hello to you")
+                )
             if number % (events // STEPS) == 0:
                 size = sum(file.stat().st_size for file in path.parent.iterdir()) / 1e6
                 memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000

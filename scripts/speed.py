@@ -1,81 +1,51 @@
-"""The cost of a decision, beside its peers and the floor. All rows take turns, so they share the noise."""
+"""The cost of a decision, beside its peer and the floor. All rows take turns, so they share the noise.
 
-import asyncio
+Run it as `scripts/bench speed [TRANSCRIPTS]`. That file, as for `transcripts.py`, gives real texts to time.
+"""
+
 import compileall
 import itertools
 import json
 import logging
 import os
 import platform
-import random
 import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from dataclasses import replace
 from pathlib import Path
 
-import limits
 from pyrate_limiter import Rate, RateItem, SQLiteBucket
 
-from loopguard import Guard, PairFacts
+from loopguard import Guard
+from scripts.timing import (
+    BATCH,
+    LOOPGUARD,
+    START,
+    TEXT,
+    US,
+    Awaited,
+    Row,
+    after_a_reply,
+    exchanges,
+    timed,
+    traffic,
+)
+from scripts.transcripts import conversations
 
-ROUNDS, BATCH, WARM = 9, 4000, 20_000
-START = 1_780_000_000_000
+ROUNDS, WARM = 9, 20_000
 OFF = {"runaway": {"mode": "off"}}
-TEXT = "I rebased the branch and the cache test passes now. Could you look at the index change in step {}?"
-LOOPGUARD = Path(sys.executable).with_name("loopguard")
-
-
-def traffic(pairs, gap_ms, rooms=None, replies=False):
-    """Endless facts: every pair once in each `gap_ms`, in a shuffled order."""
-    order = list(range(pairs))
-    random.Random(0).shuffle(order)
-    for number in itertools.count():
-        pair = order[number % pairs]
-        common = {
-            "channel": "slack",
-            "conversation_id": f"C{pair % (rooms or pairs):09}",
-            "receiver_id": "B000000SELF",
-            "timestamp_ms": START + number * gap_ms // pairs,
-            "text": TEXT.format(chr(97 + number % 23) * (number % 7)),
-        }
-        yield PairFacts(sender_id=f"B{pair:09}", event_id=f"{START + number}.000100", **common)
-        if replies:
-            yield PairFacts(sender_id="B000000SELF", event_id=f"{START + number}.000200", **common)
-
-
-class Row:
-    def __init__(self, name, call, inputs, warm=0, expect=None):
-        self.name, self.call, self.inputs, self.expect = name, call, inputs, expect
-        self.means, self.each = [], []
-        for item in itertools.islice(inputs, warm):
-            call(item)
-
-    def round(self):
-        batch = list(itertools.islice(self.inputs, BATCH))
-        call, clock, stamps, results = self.call, time.perf_counter, [], []
-        start = clock()
-        for item in batch:
-            results.append(call(item))
-            stamps.append(clock())
-        assert self.expect is None or all(map(self.expect, results)), self.name
-        self.means.append((stamps[-1] - start) / BATCH)
-        self.each += [after - before for before, after in zip([start, *stamps], stamps, strict=False)]
-
-    @property
-    def cost(self):
-        return statistics.median(self.means)
 
 
 class Stream(Row):
     """`loopguard check` on Slack payloads, from a file to a file, less its start-up."""
 
     def __init__(self, name, folder):
-        super().__init__(name, None, traffic(1000, 5000))
+        super().__init__(name, None, after_a_reply(traffic(1000, 5000)))
         self.folder = folder
-        native = ["--from", "slack", "--self-id", "BSELF"]
+        native = ["--from", "slack", "--self-id", US]
         self.command = [LOOPGUARD, "check", "--db", folder / "stream.db", *native]
         self.time(WARM)
 
@@ -88,17 +58,6 @@ class Stream(Row):
 
     def round(self):
         self.means.append((self.time(5 * BATCH) - self.time(0)) / (5 * BATCH))
-
-
-class Awaited(Row):
-    def round(self):
-        async def run(batch):
-            start = time.perf_counter()
-            for item in batch:
-                await self.call(item)
-            self.means.append((time.perf_counter() - start) / BATCH)
-
-        asyncio.run(run(list(itertools.islice(self.inputs, BATCH))))
 
 
 def plugin(folder):
@@ -118,30 +77,26 @@ def plugin(folder):
         child.stdin.write(line)
         return child.stdout.readline()
 
+    ask(request(next(traffic(1, 1))))
+    ask(json.dumps({"type": "sent", "success": True, "channelId": "slack", "to": "C000000000"}) + "\n")
     return ask, map(request, traffic(1000, 5000)), WARM, lambda answer: '"veto": null' in answer
 
 
 def slack_payload(facts):
-    stamp = f"{facts.timestamp_ms / 1000:.6f}"
+    stamp = f"{(facts.timestamp_ms or START) / 1000:.6f}"
     event = {"type": "message", "channel": facts.conversation_id, "channel_type": "channel", "user": "U1"}
     event |= {"bot_id": facts.sender_id, "app_id": "A1", "text": facts.text, "ts": stamp, "event_ts": stamp}
     return {"type": "event_callback", "team_id": "T1", "event_id": facts.event_id, "event": event}
-
-
-def timed(command, **streams):
-    start = time.perf_counter()
-    subprocess.run(command, check=True, **streams)
-    return time.perf_counter() - start
 
 
 def peers(folder):
     floor = sqlite3.connect(folder / "floor.db", isolation_level=None)
     floor.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; CREATE TABLE t(v)")
 
-    def bucket(name, locked, step_ms):
+    def bucket(name, step_ms):
         """One bucket, its best case. Rows are leaked as its Limiter would, so it stays small."""
         store = SQLiteBucket.init_from_file(
-            [Rate(20, 60_000)], db_path=str(folder / name), use_file_lock=locked
+            [Rate(20, 60_000)], db_path=str(folder / name), use_file_lock=True
         )
         store.conn.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
 
@@ -153,57 +108,61 @@ def peers(folder):
 
         return store.put, items()
 
-    memory = limits.strategies.MovingWindowRateLimiter(limits.storage.MemoryStorage())
-    rate = limits.parse("1000/minute")
-    keys = map(str, itertools.cycle(range(1000)))
     return [
         Row(
             "floor: one bare WAL commit",
             lambda v: floor.execute("INSERT INTO t VALUES(?)", (v,)),
             itertools.count(),
         ),
-        Row("peer: pyrate-limiter, file lock, admit", *bucket("admit.db", True, 5000), expect=bool),
-        Row("peer: pyrate-limiter, file lock, refusal", *bucket("refuse.db", True, 0), 20, lambda ok: not ok),
-        Row("pyrate-limiter, WAL with no lock, admit", *bucket("unlocked.db", False, 5000), expect=bool),
-        Row("limits, in memory, admit", lambda key: memory.hit(rate, key), keys, expect=bool),
+        Row("peer: pyrate-limiter, file lock, admit", *bucket("admit.db", 5000), expect=bool),
+        Row("peer: pyrate-limiter, file lock, refusal", *bucket("refuse.db", 0), 20, lambda ok: not ok),
     ]
 
 
-def ours(folder):
+def ours(folder, texts):
     serial = itertools.count()
 
-    def guard(block):
-        return Guard(folder / f"{next(serial)}.db", {"channels": {"defaults": {"botLoopProtection": block}}})
+    def warmed(block, inputs, count=WARM):
+        guard = Guard(folder / f"{next(serial)}.db", block)
+        for facts in itertools.islice(inputs, count):
+            guard.check(facts)
+        return guard
 
-    def row(name, block, inputs, warm=WARM, suppressed=False):
-        return Row(name, guard(block).check, inputs, warm, lambda decision: decision.suppressed == suppressed)
+    def row(name, inputs, warm=WARM, block=None, reason="within_budget"):
+        check = warmed(block, inputs, warm).check
+        return Row(name, check, inputs, expect=reason and (lambda decision: decision.reason == reason))
 
-    def stopped():
-        block = {"runaway": {"mode": "enforce", "maxTurns": 1}}
-        turns = itertools.islice(traffic(1000, 5000, replies=True), 4000)
-        return block, itertools.chain(turns, itertools.islice(traffic(1000, 5000), 2000, None))
+    def feeds(pairs=1000, gap_ms=5000, **more):
+        return after_a_reply(traffic(pairs, gap_ms, **more))
 
-    def warmed(method):
-        ready, inputs = guard({}), traffic(1000, 5000)
-        for facts in itertools.islice(inputs, WARM):
-            ready.check(facts)
-        return getattr(ready, method), inputs
+    def then(first, rest):
+        return itertools.chain(first, rest), len(first) + 2000
 
-    large = {"maxEventsPerWindow": 2000}
+    answered = list(itertools.islice(traffic(1000, 5000, replies=True), 2000))
+    later = itertools.islice(traffic(1000, 5000), 1000, None)
+    stopping = {"runaway": {"maxTurns": 1, "stopSeconds": 10**6}}
+    thrice = [replace(each, event_id=None) if each.sender_id == US else each for each in answered[:600]] * 3
+    held, waiting = warmed(None, feeds()), feeds()
+    held.hold(all=True)
     return [
-        row("admitted, 1,000 pairs, runaway off", OFF, traffic(1000, 5000)),
-        row("admitted, 1,000 pairs", {}, traffic(1000, 5000)),
-        row("admitted, 1,000 pairs in one conversation", {}, traffic(1000, 5000, rooms=1)),
-        row("admitted and answered (each of the two calls)", {}, traffic(1000, 200_000, replies=True)),
-        row("suppressed", {}, traffic(1000, 500), 22_000, suppressed=True),
-        row("suppressed, runaway off", OFF, traffic(1000, 500), 22_000, suppressed=True),
-        row("suppressed by an enforced runaway stop", *stopped(), suppressed=True),
-        row("admitted, 100,000 pairs", {}, traffic(100_000, 5000), 1_200_000),
-        row("admitted, 10 pairs, budget 20, 95% used", {}, traffic(10, 3200)),
-        row("admitted, 10 pairs, budget 2,000, 95% used", large, traffic(10, 32), 30_000),
-        Stream("`check` stream, Slack payloads, 1,000 pairs", folder),
-        Row("`peek`", *warmed("peek")),
-        Awaited("`acheck`", *warmed("acheck")),
+        row("admitted, runaway off", traffic(1000, 5000), block=OFF),
+        row("admitted, on an account that reports no replies", traffic(1000, 5000)),
+        row("admitted, on one that does", feeds()),
+        row("the same, 1,000 pairs in one conversation", feeds(rooms=1)),
+        row("the same, 100,000 pairs", feeds(100_000), 600_000),
+        row("the same, with 999 of the day's turns used", *then(answered[:1998], traffic(1000, 5000))),
+        row("the same, budget 2,000, 95% used", feeds(10, 32), block={"maxEventsPerWindow": 2000}),
+        row("each call in an answered exchange", exchanges(texts), reason=None),
+        row("suppressed by a cooldown", feeds(gap_ms=500), 22_000, reason="cooldown"),
+        row("suppressed by a stop", *then(answered, later), block=stopping, reason="runaway_turns"),
+        Row("suppressed by a hold", held.check, traffic(1000, 5000)),
+        row(
+            "suppressed as a redelivery",
+            *then(thrice, itertools.cycle(thrice[::2])),
+            reason="runaway_redelivery",
+        ),
+        Awaited("`acheck`", warmed(None, waiting).acheck, waiting),
+        Stream("`check` stream, Slack payloads", folder),
         Row("the plugin's child, there and back", *plugin(folder)),
     ]
 
@@ -234,7 +193,10 @@ def main():
     print(f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {os.cpu_count()} cores\n")
     with tempfile.TemporaryDirectory() as name:
         os.environ["OPENCLAW_STATE_DIR"] = name  # so that the commands find no config
-        rows = peers(Path(name)) + ours(Path(name))
+        texts = [[TEXT.format(number) for number in range(40)]]
+        if sys.argv[1:]:
+            texts = [[turn["text"] for turn in each["turns"]] for each in conversations(sys.argv[1])]
+        rows = peers(Path(name)) + ours(Path(name), texts)
         for _ in range(ROUNDS):
             for row in rows:
                 row.round()

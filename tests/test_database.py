@@ -125,10 +125,10 @@ def test_backup_of_a_running_guard(open_guard, database, tmp_path):
 
 def test_prune_gives_space_back(open_guard, clock, database):
     guard = open_guard()
-    reasons(guard, [bot(conversation_id=n, event_id="e") for n in range(2000)])
+    reasons(guard, [ours()] + [bot(conversation_id=n, event_id="e") for n in range(2000)])
     clock.tick(timedelta(days=2))
     pruned = database.prune()
-    assert pruned.rows == 4000 and pruned.bytes_after < 80_000 < pruned.bytes_before
+    assert pruned.rows == 4001 and pruned.bytes_after < 80_000 < pruned.bytes_before
     assert guard.check(bot()).should_reply
 
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import zipfile
@@ -27,4 +28,11 @@ def test_the_demo_tells_its_story():
     done = subprocess.run(
         [sys.executable, "-m", "scripts.demo"], cwd=ROOT, capture_output=True, text=True, check=True
     )
-    assert done.stdout.count("still suppressed") == 5 and "5 pairs, 5 suppressed" in done.stdout
+    story = (
+        "notice: We have answered",
+        "notice: Stopped",
+        "still suppressed",
+        "107 turns",
+        "Beta speaks: answered",
+    )
+    assert re.search(".*".join(story), done.stdout, re.DOTALL)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopguard import InputError, adapters
-from scripts.payloads import SELF_IDS, payloads
 from tests.helpers import T0, damaged
+from tests.payloads import SELF_IDS, payloads
 
 MS = T0 + 123
 

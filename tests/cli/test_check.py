@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from scripts.payloads import SELF_IDS, payloads
 from tests.helpers import LINE, ROOT, T0, command, config_with, loopguard
+from tests.payloads import SELF_IDS, payloads
 
 
 def answers(done):

@@ -7,20 +7,21 @@ from freezegun import freeze_time
 
 from loopguard import Guard
 from loopguard._store.tables import REVISION
-from tests.helpers import DATA, bot, config_with, ours, reasons
+from tests.helpers import DATA, Talk, bot, person, reasons
 
-config = config_with(maxEventsPerWindow=50, runaway={"mode": "enforce"})
-with tempfile.TemporaryDirectory() as folder, freeze_time("2026-05-28 20:26:40"):
-    guard = Guard(Path(folder, "a.db"), config)
+with tempfile.TemporaryDirectory() as folder, freeze_time("2026-05-28 20:26:40") as clock:
+    guard = Guard(Path(folder, "a.db"), {"maxEventsPerWindow": 50})
+    chat = Talk(guard, clock)
     reasons(guard, [bot(0, conversation_id="busy", event_id=n) for n in range(40)])
     reasons(guard, [bot(0, conversation_id="tripped")] * 51)
-    reasons(guard, [bot(0, conversation_id="retried", event_id="e")] * 3)
-    reasons(guard, [bot(0, conversation_id="retried", event_id="once")])
-    for room, turns in (("stopped", 9), ("looping", 8)):
-        for n in range(-turns, 0):
-            reasons(
-                guard, [bot(10 * n, conversation_id=room, text="ok"), ours(10 * n + 1, conversation_id=room)]
-            )
+    chat.turns(3, conversation_id="retried", event_id="e")
+    for room, turns in (("stopped", 11), ("looping", 10)):
+        chat.turns(
+            turns, reply={"text": "fine", "cost": 0.5}, conversation_id=room, text="ok", sender_name="Seven"
+        )
+    chat.says(conversation_id="in flight", event_id="waiting")
+    chat.turns(1, make=person, conversation_id="attended")
     guard.hold(conversation="held")
+    guard.mark("U9", "bot", channel="slack")
     guard.backup(DATA / f"schema-{REVISION}.db")
     guard.close()

@@ -11,7 +11,7 @@ from sqlalchemy import create_engine
 
 from loopguard import Database, Guard, StoreError
 from loopguard._store import migrate, tables
-from tests.helpers import DATA, bot, person, python, reasons, sql
+from tests.helpers import DATA, bot, ours, person, python, reasons, sql
 
 
 def test_the_tables_in_code_match_the_revisions(open_guard, db):
@@ -48,6 +48,19 @@ def test_a_released_database_opens_whole(fixture, tmp_path, clock):
         guard.check(person(0, conversation_id="stopped"))
         guard.release(conversation="held")
         assert reasons(guard, suppressed) == ["cooldown", "within_budget", "within_budget"]
+
+
+def test_the_second_schemas_evidence_opens_whole(tmp_path, clock):
+    with Guard(shutil.copy(DATA / "schema-0002.db", tmp_path)) as guard:
+        assert guard.check(bot(0, conversation_id="retried", event_id="e")).reason == "runaway_redelivery"
+        assert guard.check(bot(0, conversation_id="looping", text="ok")).reason == "runaway_repeats"
+        assert guard.check(person(0, sender_id="U9")).reason == "within_budget"
+        guard.check(ours(0, conversation_id="in flight", reply_to="waiting"))
+        assert [(each.bot_name, each.turns, each.cost) for each in guard.usage()] == [
+            *[("Seven", 10, 5)] * 2,
+            *[("Seven", turns, None) for turns in (3, 1)],
+        ]
+        assert "Seven" in guard.history(conversation="stopped")[0].notice.text
 
 
 def test_a_command_does_not_change_the_schema_under_an_older_guard(tmp_path):

@@ -153,5 +153,5 @@ def test_the_log_resets_under_steady_writing(open_guard, db):
         thread.start()
     for thread in threads:
         thread.join()
-    assert sql(db, "SELECT count(*) > 400 FROM inbox") == [(1,)]
+    assert sql(db, "SELECT max(event_id + 0), count(*) FROM events") == [(2999, 12)]
     assert os.path.getsize(f"{db}-wal") < 5_000_000

@@ -1,4 +1,4 @@
-"""Each platform's payload for a bot's message, in its wire shape. The demo and the tests both use these."""
+"""Each platform's payload for a bot's message, in its wire shape."""
 
 import json
 from datetime import UTC, datetime
