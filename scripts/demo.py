@@ -59,9 +59,8 @@ def show(*arguments):
 
 def try_again(guard):
     verdict = guard.ask(**BETA, text="Hello again")
-    print(
-        f"   Beta speaks: {'answered' if verdict['shouldReply'] else 'still suppressed'} ({verdict['reason']})."
-    )
+    outcome = "answered" if verdict["shouldReply"] else "still suppressed"
+    print(f"   Beta speaks: {outcome} ({verdict['reason']}).")
 
 
 def main(folder):

@@ -8,7 +8,7 @@ from loopguard._model.message import Key, Message, key_of_other
 from loopguard._model.state import Admitted
 from loopguard._model.time import DAY
 from loopguard._rules import echo, engine
-from loopguard._rules.turns import answered_by, is_next_part
+from loopguard._rules.turns import answered_before, answered_by, is_next_part
 from loopguard._store import evidence, inbox, turns
 from loopguard._store.ledger import Ledger
 
@@ -24,9 +24,11 @@ def decide(ledger: Ledger, key: Key, post: Message) -> Outcome | None:
     evidence.VOICE.save(ledger, key, voice, post.now_ms + DAY)
 
     admitted = inbox.Search(ledger, key)
-    answered = answered_by(post, key["thread"], admitted, goes_on or earlier is not None)
-    # An edit, or a post reported twice, answers no new message. It may bring its final text and cost.
-    if answered is None or answered.sender == "exempt" or (earlier and answered.answered_ms is None):
+    if earlier is None:
+        answered = answered_by(post, key["thread"], admitted, goes_on)
+    else:  # an edit, or a post reported twice: it answers nothing new, but may bring its final text and cost
+        answered = answered_before(post, admitted)
+    if answered is None or answered.sender == "exempt":
         return Outcome(OWN_MESSAGE, "ours")
     theirs = key_of_other(key, answered.sender_id, answered.thread, answered.event_id)
     if answered.sender == "bot":

@@ -4,6 +4,7 @@ Each function updates the standing and the evidence that it is given, and the ca
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 from loopguard._model.decisions import OWN_MESSAGE, PERSON, Decision, Reason
@@ -105,7 +106,9 @@ def judge_person(message: Message, standing: Standing, evidence: PersonEvidence)
         if finding := rule(message, evidence):
             if finding.effect == "refuse":
                 evidence.person.quick_follows = 0  # so that a real person's retry gets through
-            return _enact(finding, message, standing)
+            verdict = _enact(finding, message, standing)
+            verdict.decision = replace(verdict.decision, remaining=None)  # a person has no budget
+            return verdict
     return Verdict(PERSON)
 
 

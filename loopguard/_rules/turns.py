@@ -15,12 +15,10 @@ _CLOCK_SLACK_MS = 30 * SECOND  # between the platform's clock and the one that t
 def answered_by(post: Message, thread: str, admitted: Iterable[Admitted], goes_on: bool) -> Admitted | None:
     """The message that the post names; else the latest recent one in its place; else in the conversation.
 
-    `admitted` runs from the newest back. `goes_on` says that the post continues or edits our last one.
+    `admitted` runs from the newest back. `goes_on` says that the post continues our last one.
     """
-    if (reply_to := post.facts.reply_to) is not None:
-        for each in admitted:
-            if each.event_id == reply_to:
-                return each
+    if named := _named(post, admitted):
+        return named
     now = post.now_ms
     # A message also belongs to the thread that it starts.
     latest = next(
@@ -36,6 +34,17 @@ def answered_by(post: Message, thread: str, admitted: Iterable[Admitted], goes_o
         if each.turn is None and (each.sender_id, each.thread) == (latest.sender_id, latest.thread):
             return each
     return latest
+
+
+def answered_before(post: Message, admitted: Iterable[Admitted]) -> Admitted | None:
+    """For a post that we have seen already: the message that it names, else the latest that had an answer."""
+    answered = (each for each in _since(post.now_ms - _RECENT_MS, admitted) if each.answered_ms is not None)
+    return _named(post, admitted) or next(answered, None)
+
+
+def _named(post: Message, admitted: Iterable[Admitted]) -> Admitted | None:
+    reply_to = post.facts.reply_to
+    return None if reply_to is None else next((each for each in admitted if each.event_id == reply_to), None)
 
 
 def _since(start_ms: int, admitted: Iterable[Admitted]) -> Iterator[Admitted]:

@@ -14,8 +14,7 @@ from loopguard._store.statements import given, statement
 from loopguard._store.tables import IS_OPEN_HOLD, history, meta
 
 SWEEP_EVERY = 256  # messages
-# Only `evidence` gains more than a row a message, and its rows come in ones and twos over time. Looking
-# through twice as many rows as there were messages therefore catches up.
+# Over time a message adds under two rows to any table, so looking through that many for each catches up.
 _SWEEP_ROWS = 2 * SWEEP_EVERY
 _PRUNE_ROWS = 5000
 

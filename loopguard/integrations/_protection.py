@@ -20,7 +20,7 @@ log = logging.getLogger("loopguard")
 Read = Callable[[], PairFacts | None]  # an adapter's call, which may raise
 
 # Most libraries take messages one at a time, so a person waits for as long as all the bots before them do.
-_WAIT = 0.5  # seconds
+_WAIT, _WAIT_WHILE_FAULTY = 0.5, 0.01  # seconds
 _ANSWERS_TO_OURSELVES = 3  # in a row, before our own messages are kept from the handlers too
 _HANDLER_LASTS_MS = HOUR  # a task that a handler starts inherits its message, and may run for ever
 
@@ -55,8 +55,9 @@ class Protection:
     def __init__(self, guard: "Guard", account_id: str) -> None:
         self._guard, self.account_id = guard, account_id
         self._is_faulty = False
-        self._mutex = threading.Lock()  # for the three mappings, each by a conversation and perhaps an id
+        self._mutex = threading.Lock()  # for the mappings, each by a conversation and perhaps an id
         self._by_id: Recent[tuple[str, str | None], Admitted] = Recent()
+        self._answered_by_post: Recent[tuple[str, str], Admitted] = Recent()
         self._latest_from: Recent[tuple[str, str], Admitted] = Recent()
         self._answers_to_ourselves: Recent[str, int] = Recent()
 
@@ -87,7 +88,7 @@ class Protection:
 
     @property
     def _wait(self) -> float:
-        return 0 if self._is_faulty else min(_WAIT, self._guard._timeout)
+        return min(_WAIT_WHILE_FAULTY if self._is_faulty else _WAIT, self._guard._timeout)
 
     @contextmanager
     def _dropping_on_fault(self) -> Iterator[None]:
@@ -124,6 +125,8 @@ class Protection:
             if message is None or (asked := message.facts) is None:
                 return None
             message.is_answered = True
+            if post.event_id:
+                self._answered_by_post.put((post.conversation_id, post.event_id), message)
             if _is_ours(asked):
                 count = self._answers_to_ourselves.get(asked.conversation_id, 0)
                 self._answers_to_ourselves.put(asked.conversation_id, count + 1)
@@ -140,6 +143,8 @@ class Protection:
         )
 
     def _answered_by(self, post: PairFacts, handled: Admitted | None) -> Admitted | None:
+        if edited := self._answered_by_post.get((post.conversation_id, post.event_id or "")):
+            return edited
         named = self._by_id.get((post.conversation_id, post.reply_to)) if post.reply_to else None
         if handled is None or handled.facts is None:
             return named  # as when a worker answers from a queue

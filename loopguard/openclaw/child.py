@@ -18,13 +18,14 @@ from loopguard._model.errors import LoopguardError
 from loopguard._model.facts import PairFacts
 from loopguard._model.recent import Recent
 from loopguard._model.time import MINUTE, now_ms
+from loopguard._rules.senders import classify
 from loopguard.adapters._fields import Fields
 from loopguard.adapters._lines import read_objects
 from loopguard.openclaw import backstop, folder, hooks
 from loopguard.openclaw.commands import Command
 from loopguard.openclaw.guard import GatewayGuard
 from loopguard.openclaw.hooks import Inbound
-from loopguard.openclaw.outbox import Outbox
+from loopguard.openclaw.outbox import PREFIX, Outbox
 from loopguard.openclaw.replies import Heard, Replies
 from loopguard.openclaw.settings import Watched
 
@@ -106,14 +107,21 @@ class Child:
         if heard is None:
             if isinstance(request.get("command"), str):
                 answer = {"veto": "command"} | self._command(message, request["command"])
-            elif request.get("isOurNote") and now_ms() - self._noted_ms < _NOTE_COMES_BACK_MS:
-                answer = {"veto": "own_note"}  # another of our agents has heard it, and must not answer it
+            elif self._is_our_note(message.facts):
+                answer = {"veto": "own_note"}
             else:
                 answer = self._judge(message)
             heard = self._replies.hear(message, answer["veto"])
         self._replies.hand_over(heard, message)
         self._has_unsaved_sessions = True
         return answer or {"veto": heard.veto}
+
+    def _is_our_note(self, facts: PairFacts) -> bool:
+        """Our other agents hear a command's answer as a bot's message, and would start a loop on it."""
+        if PREFIX not in (facts.text or "")[:80] or now_ms() - self._noted_ms > _NOTE_COMES_BACK_MS:
+            return False
+        settings = self.guard.config.settings(facts.channel, facts.account_id, facts.conversation_id)
+        return classify(facts, settings) != "person" or (facts.channel, facts.sender_id) in self._marked
 
     def _judge(self, message: Inbound) -> Answer:
         facts = message.facts
@@ -151,11 +159,13 @@ class Child:
         facts = message.facts
         if facts.sender_is_bot or not self._settings.owner.includes(facts.channel, facts.sender_id):
             return {}
-        # Each of our accounts hears it. In a group Telegram may number it differently for each.
-        same = (facts.channel, facts.conversation_id, facts.timestamp_ms or facts.event_id, text)
-        if same[2] is not None and same in self._commands_run:
+        # Each of our accounts hears it. Some platforms give each another id for it, and some another time.
+        marks = filter(None, (facts.event_id, facts.timestamp_ms))
+        keys = [(facts.channel, facts.conversation_id, text, mark) for mark in marks]
+        if any(key in self._commands_run for key in keys):
             return {}
-        self._commands_run.put(same, None)
+        for key in keys:
+            self._commands_run.put(key, None)
         said = Command(self.guard, message, self._outbox.entries, self._room_names, self._sender_names).run(
             text
         )

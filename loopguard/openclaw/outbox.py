@@ -9,7 +9,7 @@ import msgspec
 from loopguard._model.decisions import Notice
 from loopguard._model.facts import printable
 from loopguard._model.state import Allowance
-from loopguard._model.time import MINUTE, now_ms
+from loopguard._model.time import DAY, MINUTE, now_ms
 from loopguard._model.wording import advice
 from loopguard.openclaw import folder
 from loopguard.openclaw.owner import Owner, Target
@@ -20,7 +20,7 @@ PREFIX = "[loopguard]"  # starts all that we post, so that our other agents can 
 _BURST, _THEN_ONE_IN_MS = 5, 10 * MINUTE  # messages to the owner; notices that have to wait are sent together
 _SPELT_OUT = 4  # notices in one message
 _TRIES, _BETWEEN_TRIES_MS = 6, MINUTE
-_KEPT = 200
+_KEPT, _LISTED_MS = 200, 7 * DAY
 # Other people choose names and ids. These would make a mention or a link of one, so look-alikes replace them.
 _HARMLESS = str.maketrans("<>[]`@", "‹›［］'＠")
 
@@ -55,7 +55,7 @@ class Outbox:
         return self._state.entries
 
     def undelivered(self) -> list[Entry]:
-        return [each for each in self.entries if each.error]
+        return [each for each in self.entries if each.error and each.notice.time_ms > now_ms() - _LISTED_MS]
 
     def add(self, notice: Notice, route: str | None) -> None:
         entries = self.entries

@@ -92,6 +92,7 @@ def test_while_the_file_is_locked_bots_are_dropped_and_a_person_behind_them_is_a
         assert is_answered(bot, "person", bot.ping) == "pong"
         wait_for(lambda: caplog.text.count("A bot's message was dropped") == 5)
     assert {each.name for each in caplog.records if each.levelname == "ERROR"} == {"loopguard"}
+    is_answered(bot, "person", bot.ping)  # which also waits out what was still queued for the lock
     assert is_answered(bot, "bot", "found").startswith("Thought") and "lost" not in bot.heard
 
 
@@ -153,6 +154,16 @@ def test_a_worker_that_replies_from_a_queue_is_counted(bot):
     message = wait_for(lambda: queue)[0]
     bot.call(message.reply_text("Thought late", do_quote=True))
     assert turns(bot) == 1
+
+
+@only(bots.Aiogram)
+def test_an_answer_that_a_handler_returns_for_aiogram_to_send_is_counted(bot):
+    async def chat(message):
+        return message.answer(f"Thought {message.message_id}")
+
+    bot.scope["dispatcher"].message.handlers.clear()
+    bot.scope["dispatcher"].message.register(chat)
+    assert loop_until_stopped(bot) == ["runaway_turns"]
 
 
 def test_anything_else_is_refused_by_name(db):

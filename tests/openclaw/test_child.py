@@ -280,7 +280,8 @@ class TestCommands:
         assert [each.get("say") for each in heard][1:] == [None] and "conversation C1 for 2h" in heard[0][
             "say"
         ]
-        assert started.slack(RawBody=heard[0]["say"], isOurNote=True)["veto"] == "own_note"
+        assert started.slack(RawBody=heard[0]["say"])["veto"] == "own_note"
+        assert started.slack("UOWNER", RawBody=heard[0]["say"])["veto"] is None
         assert started.slack()["veto"] == "held"
 
     def test_in_a_room_they_act_on_it_and_are_no_word_that_forgives(self, started):

@@ -158,6 +158,19 @@ def test_an_allowance_refills_to_the_millisecond_and_never_past_full(talk):
     assert chat.turns(9) == 3
 
 
+def test_a_stop_set_off_by_an_old_timestamp_runs_from_the_latest_turn(talk):
+    chat = talk(maxTurns=2)
+    chat.turns(2)
+    assert chat.says(timestamp_ms=0).cooldown_until_ms == T0 + 600_000
+
+
+def test_the_count_of_turns_starts_again_after_a_quiet_day(talk):
+    chat = talk(maxTurns=8, quietSeconds=10**5)
+    chat.turns(3)
+    chat.clock.tick(timedelta(days=1))
+    assert (chat.turns(3), chat.told) == (3, [])
+
+
 def test_messages_in_flight_are_paid_for_later(talk):
     chat = talk(maxTurns=2, stopSeconds=1)
     for number in range(6):
@@ -239,6 +252,7 @@ class TestTheDay:
         assert self.fill(chat, 2) == 2
         chat.clock.tick(3600)
         assert (self.fill(chat, 9), chat.decision.reason) == (4, "runaway_daily")
+        assert chat.decision.cooldown_until_ms is None  # that bot had no turns, so it is not stopped
         assert self.fill(chat, 1, account_id="other") == 1
         chat.clock.tick(23 * 3600 - 0.001)
         assert self.fill(chat, 9) == 0

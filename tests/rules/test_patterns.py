@@ -68,6 +68,21 @@ class TestRepeats:
             chat.answer(event_id=f"p{number}", text=f"Step {number} is done")
         assert chat.told == []
 
+    def test_nor_is_one_that_the_peer_has_answered_before_the_edit(self, talk):
+        chat = talk()
+        for number in range(40):
+            assert chat.turns(1, 10, {"text": "Thinking...", "event_id": f"p{number}"}, text="go on")
+            assert chat.says(text="go on")
+            chat.answer(event_id=f"p{number}", reply_to=None, text=f"Step {number} is done")
+        assert (chat.told, chat.guard.usage()[0].turns) == ([], 40)
+
+    def test_a_message_in_many_parts_is_idle_only_once(self, talk):
+        chat = talk()
+        for number in range(5):
+            chat.turns(1, 10, {"text": f"Step {number} is done"}, text="tick")
+            assert all(chat.says(text="tick") for _ in range(50))
+        assert chat.told == []
+
     def test_dwindling_talk_is_told_after_4_turns_and_stopped_after_20(self, talk):
         pick, chat = random.Random(0), talk()
         rich = [(prose(pick, 100), prose(pick, 100)) for _ in range(6)]

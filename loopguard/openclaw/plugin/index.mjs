@@ -7,24 +7,24 @@ const FIELDS = [
   "Timestamp", "InputProvenance",
 ];
 const LONGEST_TEXT = 65536;
-// Mentions may come first, as `<@U1> (Name)`, `@name` or `Name:`. Telegram may add `@bot` to the command.
-const COMMAND = /^(?:\s*(?:<@[^>]*>(?: \([^)]*\))?|@\S+|\S+:(?=\s))){0,4}\s*\/loopguard(?:@\w+)?(?:\s+(.*))?$/is;
-const OUR_OWN_NOTE = /^.{0,80}\[loopguard\\?\]/s;
+const LONGEST_COMMAND = 600;
+// Mentions may come first, as `<@U1> (Name)` or `@name`. Telegram may add `@bot` to the command.
+const COMMAND = /^\s*(?:<@[^>]*>(?: \([^)]*\))?\s*|@\S+\s+){0,4}\/loopguard(?:@\w+)?(?:\s+(.*))?$/is;
 const RESUMED = "[System] Your previous turn was interrupted by a gateway restart";
 
 // register() runs more than once, and inside an agent's run only the hooks of its "discovery" copy fire.
 const shared = (globalThis[Symbol.for("loopguard")] ??= {});
 
-const cut = (text) => (typeof text === "string" ? text.slice(0, LONGEST_TEXT) : undefined);
+const cut = (text, length = LONGEST_TEXT) => (typeof text === "string" ? text.slice(0, length) : undefined);
 const tell = (request) => void shared.child?.tell(request);
 
 async function screen(child, { ctx }, hook) {
   const request = { type: "message", ...Object.fromEntries(FIELDS.map((name) => [name, ctx[name]])) };
   request.RawBody = cut(ctx.RawBody);
-  const command = [ctx.commandText, ctx.RawBody].map((text) => COMMAND.exec(cut(text) ?? "")).find(Boolean);
+  const texts = [ctx.commandText, ctx.RawBody].map((text) => cut(text, LONGEST_COMMAND) ?? "");
+  const command = texts.map((text) => COMMAND.exec(text)).find(Boolean);
   if (command) request.command = command[1] ?? "";
-  request.isOurNote = OUR_OWN_NOTE.test(request.RawBody ?? "");
-  if (!(command || request.isOurNote || child.mayBeSuppressed(ctx))) return tell(request);
+  if (!(command || child.mayBeSuppressed(ctx))) return tell(request);
 
   const { veto, say } = await child.ask(request);
   if (!veto && !command) return undefined; // a command never goes to the model, even while the child is out
