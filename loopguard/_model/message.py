@@ -31,7 +31,7 @@ class Wording(Struct, gc=False):
 
     fingerprint: int  # of its words
     figures: int | None  # a hash of its digits, if it has any
-    word_pairs: int  # a set of bits: one for each two neighbouring words
+    word_pairs: int  # a set of bits: one for each two neighbouring words. Empty if it has figures
     distinct_words: int
     is_question: bool
     is_distinctive: bool  # too long for two speakers to say by chance

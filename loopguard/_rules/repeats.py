@@ -75,7 +75,8 @@ def _take_in(memory: Memory, said: Wording | None, ours: bool) -> bool:
     repeated = idle = False
     if said is not None:
         repeated = _note_repeat(memory, said)
-        few_new_pairs, shrunk = _note_pairs(memory, said), _note_length(memory, said)
+        few_new_pairs = said.word_pairs != 0 and _note_pairs(memory, said)
+        shrunk = _note_length(memory, said)
         # Templated work differs only in its figures, and a short question may be all old words.
         must_be_exact = said.figures is not None or (
             said.is_question and said.distinct_words <= _SHORT_QUESTION

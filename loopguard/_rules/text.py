@@ -54,13 +54,14 @@ def read(text: str, key: bytes) -> Wording:
         text = f"{text[:_ENDS]} {text[-_ENDS:]}"
     words = _words(text)
     joined = b"".join(words)
-    # The part that was not read counts as figures: such a text is idle only if it is said again exactly.
+    # The part that was not read counts as figures: such a text is idle only if it is said again exactly,
+    # so its word pairs are not worth the time either.
     digits = joined.translate(None, _NOT_DIGITS) + middle
     seed = int.from_bytes(key[:4])
     return Wording(
         fingerprint=int.from_bytes(blake2b(joined + middle, key=key, digest_size=4).digest()),
         figures=crc32(digits, seed) if digits else None,
-        word_pairs=_word_pairs(words, seed),
+        word_pairs=0 if digits else _word_pairs(words, seed),
         distinct_words=len(set(words)),
         is_question="?" in text or "？" in text or "؟" in text,
         is_distinctive=len(joined.translate(None, _NOT_LETTERS)) >= _DISTINCTIVE_LETTERS,

@@ -20,7 +20,7 @@ _LOG_FILES = ("-wal", "-shm")
 _PRAGMAS = (
     "synchronous = NORMAL",  # outlives the process; `Ledger.must_sync` asks for more
     "checkpoint_fullfsync = ON",
-    "wal_autocheckpoint = 2000",
+    "wal_autocheckpoint = 3000",
     "journal_size_limit = 8388608",
     "cache_size = -16384",
 )

@@ -145,7 +145,7 @@ def test_no_commit_of_ours_can_overlap_a_checkpoint_of_ours(open_guard, db):
 
 def test_the_log_resets_under_steady_writing(open_guard, db):
     def write(name):
-        reasons(guards[name], [bot(n * 10, conversation_id=name, event_id=n) for n in range(3000)])
+        reasons(guards[name], [bot(n * 10, conversation_id=name, event_id=n) for n in range(6000)])
 
     guards = {name: open_guard() for name in "ab"}
     threads = [threading.Thread(target=write, args=name) for name in guards]
@@ -153,5 +153,5 @@ def test_the_log_resets_under_steady_writing(open_guard, db):
         thread.start()
     for thread in threads:
         thread.join()
-    assert sql(db, "SELECT max(event_id + 0), count(*) FROM events") == [(2999, 12)]
-    assert os.path.getsize(f"{db}-wal") < 5_000_000
+    assert sql(db, "SELECT max(event_id + 0), count(*) FROM events") == [(5999, 12)]
+    assert os.path.getsize(f"{db}-wal") < 8_000_000
