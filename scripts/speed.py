@@ -79,7 +79,7 @@ def plugin(folder):
 
     ask(request(next(traffic(1, 1))))
     ask(json.dumps({"type": "sent", "success": True, "channelId": "slack", "to": "C000000000"}) + "\n")
-    return ask, map(request, traffic(1000, 5000)), WARM, lambda answer: '"veto": null' in answer
+    return ask, map(request, traffic(1000, 5000)), WARM, lambda answer: '"veto":null' in answer
 
 
 def slack_payload(facts):
@@ -140,6 +140,7 @@ def ours(folder, texts):
 
     answered = list(itertools.islice(traffic(1000, 5000, replies=True), 2000))
     later = itertools.islice(traffic(1000, 5000), 1000, None)
+    an_hour_on = (replace(each, timestamp_ms=each.timestamp_ms + 3_600_000) for each in traffic(1000, 5000))
     stopping = {"runaway": {"maxTurns": 1, "stopSeconds": 10**6}}
     thrice = [replace(each, event_id=None) if each.sender_id == US else each for each in answered[:600]] * 3
     held, waiting = warmed(None, feeds()), feeds()
@@ -150,7 +151,7 @@ def ours(folder, texts):
         row("admitted, on one that does", feeds()),
         row("the same, 1,000 pairs in one conversation", feeds(rooms=1)),
         row("the same, 100,000 pairs", feeds(100_000), 600_000),
-        row("the same, with 999 of the day's turns used", *then(answered[:1998], traffic(1000, 5000))),
+        row("the same, with 999 of the day's turns used", *then(answered[:1998], an_hour_on)),
         row("the same, budget 2,000, 95% used", feeds(10, 32), block={"maxEventsPerWindow": 2000}),
         row("each call in an answered exchange", exchanges(texts), reason=None),
         row("suppressed by a cooldown", feeds(gap_ms=500), 22_000, reason="cooldown"),

@@ -1,5 +1,6 @@
 """A mapping that forgets."""
 
+from collections import OrderedDict
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -7,11 +8,11 @@ V = TypeVar("V")
 _MOST = 4096
 
 
-class Recent(dict[K, V]):
+class Recent(OrderedDict[K, V]):
     """Keeps only the entries that were `put` last, oldest first."""
 
     def put(self, key: K, value: V) -> None:
-        self.pop(key, None)
         self[key] = value
+        self.move_to_end(key)
         if len(self) > _MOST:
-            del self[next(iter(self))]
+            self.popitem(last=False)

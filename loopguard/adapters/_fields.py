@@ -77,7 +77,8 @@ class Fields:
             ) from None
 
     def optional_id(self, key: str) -> str | None:
-        return None if self.get(key) in (None, "") else self.id(key)
+        value = self.get(key)
+        return None if value is None or value == "" else self.id(key)
 
     def time(self, key: str, scale: int = 1) -> int | None:
         """A time given as a number, or the text of one, in units of `scale` milliseconds."""

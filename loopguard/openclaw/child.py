@@ -1,6 +1,6 @@
 """The plugin's child process: requests on standard input, answers on output, the log on standard error."""
 
-import json
+import gc
 import logging
 import os
 import signal
@@ -60,6 +60,7 @@ class Child:
         self._decided_ms: int | None = None
         self._noted_ms = 0  # when we last posted a command's answer or a notice
         self._has_unsaved_sessions = True
+        self._just_answered: tuple[Inbound, str | None] | None = None
         self._reports: dict[str, Callable[[Fields], PairFacts | None]] = {
             "run": self._replies.on_run,
             "reply": self._replies.on_reply,
@@ -102,19 +103,29 @@ class Child:
         message = hooks.inbound(request)
         if message is None:
             return {}
-        answer: Answer = {}
-        heard = self._replies.already_judged(message)
-        if heard is None:
-            if isinstance(request.get("command"), str):
-                answer = {"veto": "command"} | self._command(message, request["command"])
-            elif self._is_our_note(message.facts):
-                answer = {"veto": "own_note"}
-            else:
-                answer = self._judge(message)
-            heard = self._replies.hear(message, answer["veto"])
-        self._replies.hand_over(heard, message)
+        if heard := self._replies.already_judged(message):
+            self._replies.hand_over(heard, message)
+            return {"veto": heard.veto}
+        if isinstance(request.get("command"), str):
+            answer = {"veto": "command"} | self._command(message, request["command"])
+        elif self._is_our_note(message.facts):
+            answer = {"veto": "own_note"}
+        else:
+            answer = self._judge(message)
+        self._just_answered = message, answer["veto"]
+        return answer
+
+    def catch_up(self) -> None:
+        """Take note of the message just answered. The gateway waits for the verdict, but not for this."""
+        if self._just_answered is None:
+            return
+        (message, veto), self._just_answered = self._just_answered, None
+        facts = message.facts
+        self._replies.hand_over(self._replies.hear(message, veto), message)
         self._has_unsaved_sessions = True
-        return answer or {"veto": heard.veto}
+        self._room_names.put((facts.channel, facts.conversation_id), facts.conversation_name)
+        self._sender_names.put((facts.channel, facts.sender_id), facts.sender_name)
+        self._follow_backstop(facts)
 
     def _is_our_note(self, facts: PairFacts) -> bool:
         """Our other agents hear a command's answer as a bot's message, and would start a loop on it."""
@@ -127,13 +138,10 @@ class Child:
         facts = message.facts
         room, sender = (facts.channel, facts.conversation_id), (facts.channel, facts.sender_id)
         self._routes.put(room, message.route)
-        self._room_names.put(room, facts.conversation_name)
-        self._sender_names.put(sender, facts.sender_name)
         outcome = self.guard.judge(facts)
         self._decided_ms = now_ms()
         if outcome.decision.remaining is not None:  # the database took part
             self._error = None
-        self._follow_backstop(facts)
         answer = {"veto": outcome.decision.reason if outcome.decision.suppressed else None}
         if outcome.wary == (sender in self._wary):
             return answer
@@ -151,7 +159,7 @@ class Child:
             and built_in.enabled
             and backstop.covers(facts.channel)
         ):
-            with suppress(LoopguardError):  # the verdict must not be lost over a report
+            with suppress(LoopguardError):  # the next verdict will report the fault
                 self.guard.follow_backstop(facts, built_in)
 
     def _command(self, message: Inbound, text: str) -> Answer:
@@ -246,6 +254,7 @@ def main() -> None:
         child = Child(*map(Path, sys.argv[1:]))
     except LoopguardError as error:
         sys.exit(str(error))
+    gc.freeze()  # or each full collection would walk all of SQLAlchemy, and hold a verdict up
     with child.guard:
         _write(child.greeting())
         for _, request in read_objects(sys.stdin.buffer):
@@ -253,11 +262,12 @@ def main() -> None:
                 log.error("The plugin sent a bad request: %s", request)
             else:
                 _write(child.answer(request))
+                child.catch_up()
 
 
 def _write(answer: Answer) -> None:
-    sys.stdout.write(json.dumps(answer) + "\n")
-    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.encode(answer) + b"\n")
+    sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":

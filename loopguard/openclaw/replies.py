@@ -1,8 +1,10 @@
 """Working out which message a post of ours answers, from hooks that each know only part of that."""
 
 import re
-from dataclasses import dataclass, field
+from collections import deque
 from typing import Any
+
+from msgspec import Struct
 
 from loopguard._model.facts import PairFacts
 from loopguard._model.recent import Recent
@@ -16,8 +18,7 @@ _LATER_ROUND = "group-thread:"  # starts the id that a broadcast gives a message
 _ANSWERING_ACTIONS = re.compile(r"send.*|reply|thread-(reply|create)|edit|poll|broadcast|sticker|upload-file")
 
 
-@dataclass(slots=True)
-class Heard:
+class Heard(Struct, gc=False):
     """A message that has been judged. Its text is not kept."""
 
     chat: Chat
@@ -26,7 +27,7 @@ class Heard:
     event_id: str | None
     thread: str | None
     veto: str | None
-    sessions: list[str | None] = field(default_factory=list)  # one for each agent that it was put to
+    sessions: tuple[str | None, ...] = ()  # one for each agent that it was put to
     answered: bool = False
 
     def facts(self, **fields: Any) -> PairFacts:
@@ -39,8 +40,7 @@ class Heard:
         return PairFacts(channel=channel, account_id=account, thread_id=self.thread, **ids | fields)
 
 
-@dataclass(slots=True)
-class _Run:
+class _Run(Struct, gc=False):
     message: Heard | None  # None if no message began it, as with a heartbeat
     has_posted: bool = False
     unreported_cost: float = 0
@@ -51,32 +51,38 @@ class Replies:
 
     def __init__(self) -> None:
         self.by_session: Recent[str, Heard] = Recent()  # the latest that each was given
-        self._by_chat: Recent[Chat, list[Heard]] = Recent()
+        self._by_chat: Recent[Chat, deque[Heard]] = Recent()
+        self._by_event: Recent[tuple[Chat, str | None], Heard] = Recent()
         self._by_id: Recent[tuple[str, str, str | None, str], Heard] = Recent()
         self._by_route: Recent[tuple[str, str, str], Heard] = Recent()
         self._runs: Recent[str, _Run] = Recent()
 
     def already_judged(self, message: Inbound) -> Heard | None:
         """A broadcast puts one message to several agents, in rounds. To one twice is a redelivery."""
-        facts = message.facts
-        is_later_round = (facts.event_id or "").startswith(_LATER_ROUND)
-        for each in reversed(self._by_chat.get(_chat_of(facts), ())):
-            if each.sender == facts.sender_id and (is_later_round or each.event_id == facts.event_id):
-                is_for_another_agent = facts.event_id is not None and message.session not in each.sessions
-                return each if is_later_round or is_for_another_agent else None
-        return None
+        facts, chat = message.facts, _chat_of(message.facts)
+        if facts.event_id is None:
+            return None
+        if facts.event_id.startswith(_LATER_ROUND):
+            return next(
+                (each for each in reversed(self._by_chat.get(chat, ())) if each.sender == facts.sender_id),
+                None,
+            )
+        heard = self._by_event.get((chat, facts.event_id))
+        return heard if heard and message.session not in heard.sessions else None
 
     def hear(self, message: Inbound, veto: str | None) -> Heard:
         facts = message.facts
         chat = _chat_of(facts)
         heard = Heard(chat, facts.sender_id, facts.sender_is_bot, facts.event_id, facts.thread_id, veto)
-        self._by_chat.put(chat, [*self._by_chat.get(chat, [])[1 - _KEPT_IN_A_CHAT :], heard])
+        self._by_chat.put(chat, latest := self._by_chat.get(chat) or deque(maxlen=_KEPT_IN_A_CHAT))
+        latest.append(heard)
+        self._by_event.put((chat, facts.event_id), heard)
         return heard
 
     def hand_over(self, heard: Heard, message: Inbound) -> None:
         """Note that the message was put to one more agent, and how the other hooks will refer to it."""
         channel, account, conversation = heard.chat
-        heard.sessions.append(message.session)
+        heard.sessions += (message.session,)
         if message.facts.event_id:
             self._by_id.put((channel, account, message.session, message.facts.event_id), heard)
         if heard.veto is None:
