@@ -128,7 +128,7 @@ class Guard(Database):
         sender = classify(facts, settings)
         if sender == "bot" or sender == "exempt":
             return self._transact(facts, settings, sender, timeout, commit)
-        passed = Outcome(OWN_MESSAGE if sender == "ours" else PERSON, sender)
+        passed = Outcome(OWN_MESSAGE if sender == "ours" else PERSON)
         if sender == "ours" and not (commit and settings.counts_turns):
             return passed
         try:

@@ -29,7 +29,7 @@ def decide(ledger: Ledger, key: Key, post: Message) -> Outcome | None:
     else:  # an edit, or a post reported twice: it answers nothing new, but may bring its final text and cost
         answered = answered_before(post, admitted)
     if answered is None or answered.sender == "exempt":
-        return Outcome(OWN_MESSAGE, "ours")
+        return Outcome(OWN_MESSAGE)
     theirs = key_of_other(key, answered.sender_id, answered.thread, answered.event_id)
     if answered.sender == "bot":
         cost = max((post.facts.cost or 0) - (earlier.cost if earlier else 0), 0)

@@ -14,7 +14,7 @@ from loopguard._store.ledger import Ledger
 def decide(ledger: Ledger, key: Key, message: Message, standing: Standing) -> Outcome | None:
     if not message.settings.counts_turns:
         recording.admit_unguarded(ledger, key, message, standing)
-        return Outcome(PERSON, "person")
+        return Outcome(PERSON)
     found = evidence.load_for_person(ledger, key)
     if message.lacks_wording() and engine.needs_text(message, found):
         return None

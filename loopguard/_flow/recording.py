@@ -8,7 +8,7 @@ from msgspec.json import encode
 from loopguard._model import wording
 from loopguard._model.decisions import Decision, Notice
 from loopguard._model.findings import Finding, Subject, Verdict
-from loopguard._model.message import Key, Message, Sender
+from loopguard._model.message import Key, Message
 from loopguard._model.scope import Scope
 from loopguard._model.settings import Settings
 from loopguard._model.state import Admitted, Standing, Suppression
@@ -27,7 +27,6 @@ _IDS: dict[Subject, tuple[str, ...]] = {
 
 class Outcome(Struct, gc=False):
     decision: Decision
-    sender: Sender
     notices: tuple[Notice, ...] = ()
     watched: bool = False  # a runaway rule would have suppressed it
     wary: bool = False  # taken for a person, but the sender's next message may be suppressed
@@ -57,7 +56,7 @@ def finish(ledger: Ledger, key: Key, message: Message, verdict: Verdict) -> Outc
             history.count(ledger, suppression, message.now_ms)
     notices = _record_findings(ledger, key, message, verdict) if verdict.findings else ()
     decision = replace(verdict.decision, notice=notices[0]) if notices else verdict.decision
-    return Outcome(decision, message.sender, notices, verdict.watched)
+    return Outcome(decision, notices, verdict.watched)
 
 
 def _record_findings(ledger: Ledger, key: Key, message: Message, verdict: Verdict) -> tuple[Notice, ...]:

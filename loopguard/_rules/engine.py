@@ -24,6 +24,7 @@ WARNINGS: tuple[Rule, ...] = (repeats.warn, allowance.warn, daily.warn)  # asked
 
 _DISABLED = Decision(True, False, "disabled")
 _EXEMPT = Decision(True, False, "exempt")
+_PASSED = PERSON  # by the runaway rules. That is final for a person; a bot has the budget still to pass
 _STALE_WORD_MS = 30 * SECOND  # a person who wrote this long before the latest turn had not seen it
 
 
@@ -142,8 +143,8 @@ def judge_answer(post: Message, answered: Admitted, evidence: Evidence, cost: fl
     evidence.exchange.cost += cost
     evidence.day.cost += cost
     evidence.exchange.replied_ms = post.time_ms
-    # A later post with no text may be only a report of the cost.
-    if evidence.memory and (post.wording or answered.turn is None):
+    # An answer with no text is never a repeat, but a report of the cost alone says nothing either way.
+    if evidence.memory and (post.wording or (answered.turn is None and post.facts.cost is None)):
         repeats.hear_ours(evidence.memory, post.wording)
     findings = (rule(post, evidence) for rule in WARNINGS)
     return Verdict(OWN_MESSAGE, findings=tuple((each, None) for each in findings if each))
@@ -174,9 +175,9 @@ def _apply_rules(message: Message, standing: Standing, evidence: Evidence) -> Ve
 
 
 def _enact(finding: Finding, message: Message, standing: Standing) -> Verdict:
-    """Give a finding its effect, as far as the mode allows. PERSON stands for letting it pass."""
+    """Give a finding its effect, as far as the mode allows."""
     if finding.effect == "tell":
-        return Verdict(PERSON, findings=((finding, None),))
+        return Verdict(_PASSED, findings=((finding, None),))
     mode, t, blocks = message.settings.runaway_mode, message.time_ms, finding.effect == "stop"
     kind: HistoryKind = "stop" if mode == "enforce" else "would_stop"
     for stop in standing.suppressions:
@@ -190,7 +191,7 @@ def _enact(finding: Finding, message: Message, standing: Standing) -> Verdict:
     is_new = stop.id is None
     findings = ((finding, stop),) if is_new else ()
     if mode != "enforce":
-        return Verdict(PERSON, (stop,), findings, watched=True)
+        return Verdict(_PASSED, (stop,), findings, watched=True)
     return Verdict(_suppressed(finding.reason, stop.until_ms if blocks else None, is_new), (stop,), findings)
 
 

@@ -54,6 +54,13 @@ class TestRepeats:
     def test_anything_new_from_either_side_keeps_it_going(self, talk, pairs):
         assert play(talk(), pairs) == len(pairs)
 
+    def test_a_cost_reported_by_itself_hides_no_repeat(self, talk):
+        chat = talk()
+        while chat.says(text="Thanks!"):
+            chat.answer(text=None, event_id=None, cost=1)
+            chat.answer(text="Welcome")
+        assert [(each.turns, each.cost) for each in chat.guard.usage()] == [(10, 10)]
+
     def test_a_new_message_is_admitted_even_at_the_limit(self, talk):
         assert play(talk(), [("Thanks!", "Welcome")] * 10 + [("A fresh matter has come up", "Oh")]) == 11
 
