@@ -18,12 +18,12 @@ def decide(ledger: Ledger, key: Key, message: Message, standing: Standing) -> Ou
 
     found = None
     if settings.runaway_mode != "off" and not blind.is_blind(standing):
-        found = evidence.load_for_bot(ledger, key, message.time_ms)
-        if found.voice.posted_ms is not None or found.exchange.replied_ms is not None:
-            if message.lacks_wording() and engine.needs_text(message, found):
-                return None
-            if not message.lacks_wording() and repeats.carries_on(message, found.exchange):
-                found.memory = evidence.load_memory(ledger, key)
+        lacks_wording = message.lacks_wording()
+        found = evidence.load_for_bot(ledger, key, message.time_ms, with_memory=not lacks_wording)
+        if lacks_wording and engine.needs_text(message, found):
+            return None
+        if found.memory and not repeats.carries_on(message, found.exchange):
+            found.memory = None
     echoes = found and found.voice.echoes
 
     standing.pair.adopt(settings)

@@ -44,9 +44,7 @@ def decide(ledger: Ledger, key: Key, post: Message) -> Outcome | None:
 
 def _answer_bot(ledger: Ledger, key: Key, post: Message, answered: Admitted, cost: float) -> Verdict:
     t = min(answered.time_ms, post.now_ms)
-    found = evidence.load_for_bot(ledger, key, t)
-    if answered.carries_on or answered.turn is not None:
-        found.memory = evidence.load_memory(ledger, key)
+    found = evidence.load_for_bot(ledger, key, t, with_memory=True)
 
     verdict = engine.judge_answer(post, answered, found, cost)
 

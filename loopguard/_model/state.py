@@ -99,7 +99,7 @@ class Allowance(Struct, array_like=True, gc=False):
         self.used = min(self.used, max(rebuilt.used_at(self.at_ms), self.used - forgiven))
 
 
-class Exchange(Struct, omit_defaults=True, gc=False):
+class Exchange(Struct, array_like=True, gc=False):
     """One bot and one of ours in one place, since a person last spoke there."""
 
     allowance: Allowance = field(default_factory=Allowance)
@@ -109,7 +109,7 @@ class Exchange(Struct, omit_defaults=True, gc=False):
     last_stop_for_repeats: tuple[int, int] | None = None  # its start and its end
 
 
-class Place(Struct, omit_defaults=True, gc=False):
+class Place(Struct, array_like=True, gc=False):
     """All bots and all our accounts in one place, since a person last spoke there."""
 
     allowance: Allowance = field(default_factory=Allowance)
@@ -125,7 +125,7 @@ class Post(Struct, array_like=True, gc=False):
     cost: float
 
 
-class Voice(Struct, omit_defaults=True, gc=False):
+class Voice(Struct, array_like=True, gc=False):
     """What one of our bots last said in a conversation."""
 
     posts: list[Post] = []
@@ -134,7 +134,7 @@ class Voice(Struct, omit_defaults=True, gc=False):
     echoes: int = 0  # how many have, running
 
 
-class Person(Struct, omit_defaults=True, gc=False):
+class Person(Struct, array_like=True, gc=False):
     """A sender taken for a person, and one of our bots, in a conversation."""
 
     replied_ms: int | None = None  # when we answered, if they have not spoken since
@@ -197,7 +197,7 @@ class Evidence(Struct, gc=False):
     voice: Voice
     day: Day
     times_answered: int  # the event id at hand
-    memory: Memory | None = None  # loaded only for a message that carries an exchange on
+    memory: Memory | None = None  # only for a message that carries an exchange on, and for our answers
 
 
 class PersonEvidence(Struct, gc=False):

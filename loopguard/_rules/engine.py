@@ -138,7 +138,7 @@ def judge_answer(post: Message, answered: Admitted, evidence: Evidence, cost: fl
     if answered.turn is None:
         allowance.charge(post, evidence, min(answered.time_ms, post.now_ms))
         evidence.day.all_turns += not post.settings.own_allowance
-        if not answered.carries_on:
+        if not answered.carries_on:  # after a pause, what was said before is forgotten
             evidence.memory = Memory()
     evidence.exchange.cost += cost
     evidence.day.cost += cost

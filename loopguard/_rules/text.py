@@ -6,7 +6,6 @@ on purpose: it is quadratic on stacked accents, and a bot that repeats itself sp
 
 import re
 import unicodedata
-from hashlib import blake2b
 from itertools import repeat
 from zlib import crc32
 
@@ -59,7 +58,7 @@ def read(text: str, key: bytes) -> Wording:
     digits = joined.translate(None, _NOT_DIGITS) + middle
     seed = int.from_bytes(key[:4])
     return Wording(
-        fingerprint=int.from_bytes(blake2b(joined + middle, key=key, digest_size=4).digest()),
+        fingerprint=crc32(joined + middle, seed),
         figures=crc32(digits, seed) if digits else None,
         word_pairs=0 if digits else _word_pairs(words, seed),
         distinct_words=len(set(words)),

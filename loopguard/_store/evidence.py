@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from sqlalchemy import ClauseElement, ColumnElement, Insert, and_, func, select
+from sqlalchemy import ClauseElement, ColumnElement, Insert, and_, func, null, select
 from sqlalchemy.dialects.sqlite import insert
 
 from loopguard._model.message import Key
@@ -88,15 +88,16 @@ def _save(*kinds: Kind[Any]) -> Insert:
 
 
 @statement
-def _load_for_bot() -> ClauseElement:
+def _load_for_bot(with_memory: bool) -> ClauseElement:
     states = (kind.lookup() for kind in (EXCHANGE, PLACE, CONVERSATION, BOT, VOICE))
-    return select(*states, turns.times_answered(), turns.day())
+    memory = select(memories.c.state).where(matching(memories, _IDS)).scalar_subquery()
+    return select(*states, turns.times_answered(), turns.day(), memory if with_memory else null())
 
 
-def load_for_bot(ledger: Ledger, key: Key, t: int) -> Evidence:
-    """The evidence as of event time `t`, without the exchange's memory."""
-    row = ledger.execute(_load_for_bot(), key).fetchone()
-    exchange, place, conversation, bot, voice, answers, day = row
+def load_for_bot(ledger: Ledger, key: Key, t: int, with_memory: bool = False) -> Evidence:
+    """The evidence as of event time `t`."""
+    row = ledger.execute(_load_for_bot(with_memory), key).fetchone()
+    exchange, place, conversation, bot, voice, answers, day, memory = row
     found = Evidence(
         Exchange() if exchange is None else EXCHANGE.decode(exchange),
         Place() if place is None else PLACE.decode(place),
@@ -105,9 +106,10 @@ def load_for_bot(ledger: Ledger, key: Key, t: int) -> Evidence:
         Voice() if voice is None else VOICE.decode(voice),
         Day() if day is None else turns.decode_day(day),
         answers,
+        None if memory is None else decode_memory(memory),
     )
     if found.day.oldest_ms is not None and turns.age(ledger, key, found.day, t):
-        return load_for_bot(ledger, key, t)
+        return load_for_bot(ledger, key, t, with_memory)
     return found
 
 
@@ -151,16 +153,6 @@ def load_for_person(ledger: Ledger, key: Key) -> PersonEvidence:
         # A person's word leaves its mark on the thread that it would start, which tells a redelivery.
         heard_before=PLACE.decode(own_thread or PLACE.blank).person_ms is not None,
     )
-
-
-@statement
-def _load_memory() -> ClauseElement:
-    return select(select(memories.c.state).where(matching(memories, _IDS)).scalar_subquery())
-
-
-def load_memory(ledger: Ledger, key: Key) -> Memory:
-    (stored,) = ledger.execute(_load_memory(), key).fetchone()
-    return Memory() if stored is None else decode_memory(stored)
 
 
 @statement

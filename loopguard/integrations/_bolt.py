@@ -1,5 +1,6 @@
 """slack_bolt's `App`, and what it shares with `AsyncApp`."""
 
+import threading
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
@@ -91,15 +92,18 @@ class Twins:
 
     def __init__(self) -> None:
         self._first: Recent[tuple[object, ...], Admitted | None] = Recent()
+        self._mutex = threading.Lock()
 
     def recall(self, body: dict[str, Any]) -> tuple[bool, Admitted | None]:
         event = body.get("event") or {}
         twin = {"message": "app_mention", "app_mention": "message"}.get(event.get("type", ""))
         key = (twin, event.get("channel"), event.get("ts"))
-        return (True, self._first.pop(key, None)) if twin and key in self._first else (False, None)
+        with self._mutex:
+            return (True, self._first.pop(key)) if key in self._first else (False, None)
 
     def remember(self, body: dict[str, Any], message: Admitted | None) -> Admitted | None:
         event = body.get("event") or {}
         if event.get("type") in ("message", "app_mention"):
-            self._first.put((event["type"], event.get("channel"), event.get("ts")), message)
+            with self._mutex:
+                self._first.put((event["type"], event.get("channel"), event.get("ts")), message)
         return message
