@@ -76,9 +76,9 @@ def needs_text(message: Message, evidence: Evidence | PersonEvidence) -> bool:
     if isinstance(evidence, PersonEvidence):
         return echo.could_be(message, evidence.voice)
     is_relevant = repeats.carries_on(message, evidence.exchange) or echo.could_be(message, evidence.voice)
-    return is_relevant and not (
-        message.settings.runaway_mode == "enforce" and redelivery.check(message, evidence)
-    )
+    # A storm of redeliveries is refused whatever it says, and should be refused cheaply.
+    is_enforced = message.settings.runaway_mode == "enforce"
+    return is_relevant and not (is_enforced and redelivery.check(message, evidence))
 
 
 def judge_bot(message: Message, standing: Standing, evidence: Evidence | None) -> Verdict:
@@ -119,10 +119,8 @@ def forgives(message: Message, evidence: PersonEvidence) -> bool:
     if evidence.heard_before or echo.is_echo(message, evidence.voice):
         return False
     # Both times may be ahead of a local clock that has since stepped back.
-    latest_turn, last_word = (
-        min(place.allowance.at_ms, message.now_ms),
-        min(place.person_ms or 0, message.now_ms),
-    )
+    latest_turn = min(place.allowance.at_ms, message.now_ms)
+    last_word = min(place.person_ms or 0, message.now_ms)
     return t >= latest_turn - _STALE_WORD_MS and t >= last_word
 
 

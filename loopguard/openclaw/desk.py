@@ -37,7 +37,8 @@ class Desk:
         self._room_names: Recent[tuple[str, str], str | None] = Recent()
         self._sender_names: Recent[tuple[str, str], str | None] = Recent()
         self._routes: Recent[tuple[str, str], str | None] = Recent()
-        self._wary: Recent[tuple[str, str], None] = Recent()
+        # A channel and a sender, by the conversation and account in which its next message may be suppressed.
+        self._wary: Recent[tuple[str, ...], tuple[str, str]] = Recent()
         self._commands_run: Recent[tuple[object, ...], None] = Recent()
         self._marked: list[tuple[str, str]] = []
         self._just_answered: tuple[Inbound, str | None] | None = None
@@ -86,7 +87,7 @@ class Desk:
         return self._marked != before
 
     def senders(self) -> Answer:
-        senders = hooks.senders(self.guard.config, [*self._marked, *self._wary])
+        senders = hooks.senders(self.guard.config, [*self._marked, *self._wary.values()])
         folder.try_to_write(self._home / folder.SENDERS, senders)
         return {"senders": senders}
 
@@ -106,12 +107,13 @@ class Desk:
         if outcome.decision.remaining is not None:  # the database took part
             self.error = None
         answer = {"veto": outcome.decision.reason if outcome.decision.suppressed else None}
-        if outcome.wary == (sender in self._wary):
+        where = (*sender, facts.conversation_id, facts.account_id)
+        if outcome.wary == (where in self._wary):
             return answer
         if outcome.wary:
-            self._wary.put(sender, None)
+            self._wary.put(where, sender)
         else:
-            del self._wary[sender]
+            del self._wary[where]
         return answer | self.senders()
 
     def _follow_backstop(self, facts: PairFacts) -> None:
@@ -131,15 +133,14 @@ class Desk:
         if facts.sender_is_bot or not self._settings.owner.includes(facts.channel, facts.sender_id):
             return {}
         # Each of our accounts hears it. Some platforms give each another id for it, and some another time.
-        marks = filter(None, (facts.event_id, facts.timestamp_ms))
-        keys = [(facts.channel, facts.conversation_id, text, mark) for mark in marks]
+        identities = filter(None, (facts.event_id, facts.timestamp_ms))
+        keys = [(facts.channel, facts.conversation_id, text, each) for each in identities]
         if any(key in self._commands_run for key in keys):
             return {}
         for key in keys:
             self._commands_run.put(key, None)
-        said = Command(self.guard, message, self.outbox.entries, self._room_names, self._sender_names).run(
-            text
-        )
+        command = Command(self.guard, message, self.outbox.entries, self._room_names, self._sender_names)
+        said = command.run(text)
         self.noted_ms = now_ms()
         return {"say": said} | (self.senders() if self.refresh_marks() else {})
 

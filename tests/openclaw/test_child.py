@@ -228,6 +228,7 @@ def test_only_a_person_who_has_just_echoed_us_is_waited_for(started):
     assert "senders" not in started.slack("UANN", RawBody="hello")
     started.reply(text=line)
     assert started.slack("UANN", RawBody=line)["senders"]["bots"] == {"slack": ["UANN"]}
+    assert "senders" not in started.slack("UANN", RawBody=line, AccountId="another of ours")
     assert started.slack("UANN", RawBody="sorry")["senders"]["bots"] == {}
 
 
