@@ -10,7 +10,7 @@ from loopguard._model.errors import StoreError
 from loopguard._store import faults
 from loopguard._store.tables import APPLICATION_ID, REVISION
 
-OLDEST_SQLITE = (3, 31, 0)
+OLDEST_SQLITE = (3, 32, 0)
 
 
 def beside(path: Path, suffix: str) -> Path:

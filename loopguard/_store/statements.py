@@ -6,13 +6,25 @@ from typing import Any, ParamSpec
 
 from sqlalchemy import ColumnElement, Table, and_, literal_column, or_, true
 from sqlalchemy.dialects import sqlite
+from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.sql import ClauseElement
 
 from loopguard._model.scope import Scope
 
 P = ParamSpec("P")
 PAIR = "channel account conversation bot_a bot_b"
+
+
+class _Compiler(SQLiteCompiler):
+    """Writes every constant into the SQL. SQLAlchemy 2.0's option for that misses ON CONFLICT clauses."""
+
+    def visit_bindparam(self, *arguments: Any, **options: Any) -> str:
+        return str(super().visit_bindparam(*arguments, **options | {"literal_binds": True}))  # type: ignore[no-untyped-call,unused-ignore]
+
+
 _DIALECT = sqlite.dialect()
+_DIALECT.statement_compiler = _Compiler
+_DIALECT.insert_returning = False  # or each INSERT would end in a RETURNING, which older SQLite lacks
 
 
 def statement(build: Callable[P, ClauseElement]) -> Callable[P, str]:
@@ -21,7 +33,7 @@ def statement(build: Callable[P, ClauseElement]) -> Callable[P, str]:
     @wraps(build)
     def compiled(*arguments: P.args, **keywords: P.kwargs) -> str:
         built = build(*arguments, **keywords)
-        return str(built.compile(dialect=_DIALECT, compile_kwargs={"literal_binds": True}))
+        return str(built.compile(dialect=_DIALECT))
 
     return cache(compiled)  # type: ignore[return-value]
 

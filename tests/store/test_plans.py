@@ -18,6 +18,7 @@ def test_no_statement_of_a_decision_scans_a_table(talk, db):
         for each in plans
         if re.match(r"SCAN (?!.*CONSTANT|anon_|SUBQUERY|history USING INDEX open_holds)", each)
     }
+    assert not any("RETURNING" in each for each in seen)  # the oldest SQLite that we take has none
     assert len(plans) > 15 and scans == set()
     assert any("turns_by_event (conversation=? AND channel=? AND event_id=?" in each for each in plans)
     assert not any(each.endswith("(channel=?)") for each in plans)
