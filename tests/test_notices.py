@@ -113,3 +113,23 @@ def test_a_blind_account_sees_again_from_its_first_reply(talk):
     chat = talk(maxTurns=3)
     assert all(chat.says(sender_id="feed") for _ in range(300))
     assert chat.turns(9) == 1 + 3  # the first came while nothing was being recorded
+
+
+@pytest.mark.parametrize(
+    ("reason", "spread", "turns"),
+    [
+        ("runaway_crowd", [{"sender_id": name, "account_id": name} for name in "abc"], 10),
+        ("runaway_turns", [{"conversation_id": name} for name in "abc"], 10),
+        ("runaway_redelivery", [{"event_id": "again"}], 3),
+    ],
+)
+def test_a_stop_that_is_not_about_one_exchange_tells_what_its_turns_cost(talk, reason, spread, turns):
+    chat = talk(maxTurns=5)
+    chat.turns(1, 2, {"cost": 70})
+    chat.clock.tick(3600)  # that turn has been refilled by now
+    for changes in spread:
+        chat.turns(4, 2, {"cost": 0.25}, **changes)
+        chat.turns(1, 2, {"cost": 900}, sender_id="other", conversation_id="elsewhere")
+    (stop,) = (each for each in chat.notices if each.kind == "stop")
+    assert (stop.reason, stop.turns, stop.cost) == (reason, turns, turns * 0.25)
+    assert f"at a cost of {turns * 0.25:.2f}" in stop.text

@@ -12,7 +12,7 @@ from loopguard._model.message import Key, Message
 from loopguard._model.scope import Scope
 from loopguard._model.settings import Settings
 from loopguard._model.state import Admitted, Standing, Suppression
-from loopguard._store import history, inbox, names, standings
+from loopguard._store import history, inbox, names, standings, turns
 from loopguard._store.ledger import Ledger
 
 # The ids that tell one subject from another. Our accounts in one conversation share a notice.
@@ -120,7 +120,7 @@ def _notice(
         bot_id=key["sender"],
         bot_name=given_name or names.load(ledger, channel, "bot", key["sender"]),
         turns=finding.turns,
-        cost=round(finding.cost, 6) or None,
+        cost=round(_cost(ledger, key, finding), 6) or None,
         time_ms=begun.start_ms if begun else message.time_ms,
         until_ms=begun.until_ms if begun and begun.blocks else None,
         suppressing=begun is not None and begun.kind in ("trip", "stop"),
@@ -136,6 +136,16 @@ def _notice(
     )
     summary = wording.summary(notice, finding, message.settings)
     return replace(notice, summary=summary, text=f"{summary} {wording.shell_advice(notice)}")
+
+
+def _cost(ledger: Ledger, key: Key, finding: Finding) -> float:
+    """Only an exchange and an account keep a running cost. Any other is added up when it is to be told."""
+    ids = " ".join(_IDS[finding.subject])
+    if finding.reason == "runaway_redelivery":
+        return turns.cost_of_latest(ledger, key, f"{ids} account event_id", finding.turns)
+    if finding.reason == "runaway_crowd" or finding.subject == "bot":
+        return turns.cost_of_latest(ledger, key, ids, finding.turns)
+    return finding.cost
 
 
 def _settings_behind(finding: Finding, given: Settings) -> dict[str, float] | None:

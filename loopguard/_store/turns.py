@@ -1,7 +1,9 @@
 """The last day's turns, and each account's totals of them."""
 
+from typing import Any
+
 import msgspec
-from sqlalchemy import ColumnElement, Delete, Insert, Update, func, select
+from sqlalchemy import ColumnElement, Delete, Insert, Select, Update, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from loopguard._model.message import Key
@@ -78,6 +80,18 @@ def _add_cost() -> Update:
 
 def add_cost(ledger: Ledger, key: Key, turn: TurnId, cost: float) -> None:
     ledger.execute(_add_cost(), _row(key, turn, cost))
+
+
+@statement
+def _cost_of_latest(ids: str) -> Select[Any]:
+    latest = select(turns.c.cost).where(matching(turns, ids)).order_by(turns.c.time_ms.desc())
+    return select(func.total(latest.limit(given("count")).subquery().c.cost))
+
+
+def cost_of_latest(ledger: Ledger, key: Key, ids: str, count: int) -> float:
+    """What the last `count` turns cost, of those that have the same `ids` as `key`."""
+    (total,) = ledger.execute(_cost_of_latest(ids), {**key, "count": count}).fetchone()
+    return float(total) / MILLIONTHS
 
 
 def _row(key: Key, turn: TurnId, cost: float) -> dict[str, object]:
