@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 import time
@@ -74,7 +75,8 @@ class TestQuick:
         assert not any("loopguard" in post.text for post in gateway.slack.posts_in("C1LOOP"))
         found = gateway.live()
         assert (found["replies"], found["undelivered"]) == ({"slack": "seen"}, [])
-        assert "stopped, too many turns" in found["suppressed"][0]
+        # Two agents empty their own allowances and the room's at about the same turn, in either order.
+        assert re.search("stopped, (too many turns|bots in a crowd)", found["suppressed"][0])
 
         gateway.stop(signal.SIGKILL)
         assert gateway.run("loopguard", "openclaw", "status", check=False).returncode == 1
