@@ -46,7 +46,7 @@ def _answer_bot(ledger: Ledger, key: Key, post: Message, answered: Admitted, cos
     t = min(answered.time_ms, post.now_ms)
     found = evidence.load_for_bot(ledger, key, t, with_memory=True)
 
-    verdict = engine.judge_answer(post, answered, found, cost)
+    verdict = engine.judge_answer(post, answered, found, t, cost)
 
     if answered.turn is None:
         answered.turn = turns.add(ledger, key, found.day, t, cost, post.settings.own_allowance)

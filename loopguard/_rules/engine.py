@@ -130,11 +130,11 @@ def is_wary_of(message: Message, evidence: PersonEvidence) -> bool:
     return is_close and message.settings.runaway_mode == "enforce"
 
 
-def judge_answer(post: Message, answered: Admitted, evidence: Evidence, cost: float) -> Verdict:
-    """Take in a post that answers a bot's message. The first such post makes a turn."""
+def judge_answer(post: Message, answered: Admitted, evidence: Evidence, t: int, cost: float) -> Verdict:
+    """Take in a post that answers a bot's message. The first such post makes a turn, at event time `t`."""
     allowance.follow_clock(evidence, post.now_ms)
     if answered.turn is None:
-        allowance.charge(post, evidence, min(answered.time_ms, post.now_ms))
+        allowance.charge(post, evidence, t)
         evidence.day.all_turns += not post.settings.own_allowance
         if not answered.carries_on:  # after a pause, what was said before is forgotten
             evidence.memory = Memory()
