@@ -92,9 +92,8 @@ class Command:
         known = {
             (each.channel, each.conversation_id): each.conversation_name for each in self._database.inspect()
         }
-        known |= {
-            (each.scope.channel or "", each.scope.conversation or ""): None for each in self._database.holds()
-        } | known
+        for hold in self._database.holds():
+            known.setdefault((hold.scope.channel or "", hold.scope.conversation or ""), None)
         linked = re.fullmatch(r"<#([^<>|]+)[^<>]*>.*", wanted)  # how Slack and Discord send a typed #room
         channel, conversation = _one_called(linked[1] if linked else wanted, known | self._rooms, "room")
         return Scope(channel, None, conversation)
