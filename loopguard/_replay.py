@@ -1,24 +1,25 @@
 """What some settings would have done to recorded traffic."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Self
 
 from loopguard._config import Config, ConfigSource
-from loopguard._config.blocks import MAX_WHOLE
-from loopguard._flow import decide
+from loopguard._flow import NoticeOptions, decide, notices
 from loopguard._model.decisions import Notice
 from loopguard._model.errors import InputError, StoreError
 from loopguard._model.facts import PairFacts
-from loopguard._model.message import key_of
-from loopguard._model.state import Pair
-from loopguard._model.time import SECOND
-from loopguard._rules import budget, text
+from loopguard._model.message import Message
+from loopguard._model.time import MINUTE, SECOND
 from loopguard._rules.senders import classify
 from loopguard._store import faults
 from loopguard._store.scratch import Judged, Scratch
 
 SLOTS = 24
+_NOTICE_OPTIONS = NoticeOptions()
+_time_of, _id_of = itemgetter(0), itemgetter(1)
 
 
 @dataclass(slots=True)
@@ -57,11 +58,12 @@ class Replay:
 
     def __init__(self, config: ConfigSource | Config = None) -> None:
         self._config = config if isinstance(config, Config) else Config(config)
-        self.notices: list[Notice] = []
+        self._notices: list[Notice] = []
         self._totals = Totals()
         self._budget_is_known = True
         self._scratch = Scratch()
-        self._now = self._previous = 0
+        self._now = self._previous = self._summarised_ms = 0
+        self._is_closed = False
 
     def __enter__(self) -> Self:
         return self
@@ -70,8 +72,16 @@ class Replay:
         self.close()
 
     def close(self) -> None:
-        self._find_smallest_budget()  # so that the totals can still be read
+        self._find_smallest_budget()  # so that the totals and the notices can still be read
+        self._summarise(at_once=True)
+        self._is_closed = True
         self._scratch.close()
+
+    @property
+    def notices(self) -> list[Notice]:
+        """What the operator would have been told, with any summary that would still have been to come."""
+        self._summarise(at_once=True)
+        return self._notices
 
     @property
     def totals(self) -> Totals:
@@ -121,19 +131,30 @@ class Replay:
             self._totals.other += 1
             return
 
-        wording = None
-        while (outcome := decide(self._scratch, facts, settings, sender, now, wording)) is None:
-            wording = text.read(facts.text or "", self._scratch.text_key)
-        self.notices += outcome.notices
+        message = Message.of(facts, settings, sender, now, self._scratch.fingerprint_key)
+        outcome = decide(self._scratch, message, self._config.settings, _NOTICE_OPTIONS)
+        self._notices += [each.notice for each in outcome.notices]
+        if now - self._summarised_ms >= MINUTE:
+            self._summarise(at_once=False)
         suppressed = outcome.decision.suppressed
-        if not (is_bot or suppressed or outcome.watched):
+        if not (is_bot or suppressed or outcome.is_watched):
             self._totals.other += 1
             return
         t = now if facts.timestamp_ms is None else facts.timestamp_ms
-        window_ms = settings.window_seconds * SECOND if settings.enabled and sender == "bot" else None
-        judged = Judged(t, facts.event_id, window_ms, suppressed, outcome.watched and not suppressed)
-        self._scratch.note(key_of(facts, now), judged)
+        window_ms = (
+            settings.window_seconds * SECOND
+            if settings.enabled and sender == "bot" and not facts.edited
+            else None
+        )
+        judged = Judged(t, facts.event_id, window_ms, suppressed, outcome.is_watched and not suppressed)
+        self._scratch.note(message.key, judged)
         self._count(judged)
+
+    def _summarise(self, at_once: bool) -> None:
+        if not self._is_closed:
+            self._summarised_ms = self._now
+            summaries = notices.summarise(self._scratch, self._now, _NOTICE_OPTIONS, at_once)
+            self._notices += [each.notice for each in summaries]
 
     def _count(self, judged: Judged) -> None:
         totals, t = self._totals, judged.stamp_ms
@@ -153,11 +174,13 @@ class Replay:
 
 def _smallest_budget(messages: Iterable[Judged]) -> int:
     """Give one pair's messages to a budget with no limit, and see how much of it they take."""
-    pair, needed = Pair(MAX_WHOLE, 0, [], []), 1
-    for each in messages:
-        if each.window_ms is not None:
-            pair.window_ms = each.window_ms
-            reason, remaining = budget.spend(pair, each.stamp_ms, each.event_id, cooling=False)
-            if reason == "within_budget":
-                needed = max(needed, MAX_WHOLE - remaining)
+    events: list[tuple[int, str | None]] = []  # in the order of their times
+    needed = 1
+    for t, event_id, window_ms, *_ in messages:
+        if window_ms is not None:
+            del events[: bisect_right(events, t - window_ms, key=_time_of)]
+            if event_id is None or event_id not in map(_id_of, events):
+                used = bisect_right(events, t, key=_time_of)
+                events.insert(used, (t, event_id))
+                needed = max(needed, used + 1)
     return needed

@@ -10,6 +10,9 @@ class Runaway(NamedTuple):
     config: dict | None = None
 
 
+LINE = "Please say this very line back to me"
+
+
 def always(**fields):
     return lambda turn, other: fields
 
@@ -40,7 +43,10 @@ def two_in_flight(chat):
 
 
 def beside_talk_in_other_threads(chat):
-    chat.every(40, lambda: chat.person(thread_id=f"talk{chat.random.randrange(3)}"))
+    def talk():
+        chat.person(f"person{chat.random.randrange(5)}", thread_id=f"talk{chat.random.randrange(3)}")
+
+    chat.every(40, talk)
     chat.exchange(4, theirs=always(thread_id="loop"))
 
 
@@ -144,8 +150,103 @@ def among_people(chat):
     chat.exchange(20)
 
 
+NO_FLAG = always(sender_is_bot=False)
+
+
 def unflagged(chat):
-    chat.exchange(10, theirs=always(sender_is_bot=False))
+    chat.exchange(10, theirs=NO_FLAG)
+
+
+def unflagged_with_pauses(chat):
+    chat.exchange(12, theirs=NO_FLAG, pause=lambda: 40 * (chat.random.random() < 0.1))
+
+
+def names_the_first(theirs):
+    def start(chat):
+        first = []
+
+        def ours(turn, message):
+            first.append(message.event_id)
+            return {"reply_to": first[0]}
+
+        chat.exchange(6, theirs=theirs, ours=ours)
+
+    return start
+
+
+def begun_by_a_person(chat):
+    asked = chat.person()
+    chat.after(10, lambda: chat.exchange(6, ours=always(reply_to=asked.event_id)))
+
+
+def answered_elsewhere(chat):
+    chat.exchange(6, ours=lambda turn, message: {"conversation_id": "other", "reply_to": message.event_id})
+
+
+def echoed_as(change, hop=1):
+    def back(turn, post):
+        return {"sender": "owner", "sender_is_bot": False} | ({"text": change(post.text)} if post else {})
+
+    return lambda chat: chat.exchange(hop, theirs=back)
+
+
+def echoed_early(chat):
+    def answer(message):
+        text = chat.prose()
+        echo = chat.hear("owner", sender_is_bot=False, text=text)
+        chat.answer(message, text=text)
+        if echo:
+            chat.after(chat.about(5), lambda: answer(echo))
+
+    answer(chat.hear("owner", sender_is_bot=False))
+
+
+def echoed_with_its_id(chat):
+    def back(turn, post):
+        copied = {"text": post.text, "event_id": post.event_id} if post else {}
+        return {"sender": "owner", "sender_is_bot": False} | copied
+
+    chat.exchange(5, theirs=back, ours=always(text="ok"))
+
+
+def person_redelivered(chat):
+    message = chat.facts("owner", sender_is_bot=False)
+    chat.every(240, lambda: chat.guard.check(message) and chat.answer(message))
+
+
+def dies_before_answering(chat):
+    chat.post(conversation_id="elsewhere")
+    message = chat.facts("bot")
+    chat.every(100, lambda: chat.guard.check(message) and chat.replies.update(["bot"]))
+
+
+def storms_of_one_event(chat):
+    chat.post(conversation_id="elsewhere")
+    message = chat.facts("bot")
+
+    def storm():
+        for is_admitted in [bool(chat.guard.check(message)) for _ in range(40)]:
+            if is_admitted:
+                chat.answer(message)
+
+    chat.every(1800, storm)
+
+
+def edited_for_ever(chat):
+    chat.exchange(6, theirs=lambda turn, post: {"event_id": "one", "edited": turn > 0})
+
+
+def read_in_silence(chat):
+    def read():
+        if message := chat.hear("feed"):
+            chat.answer(message, posted=False, cost=0.02, text=None, event_id=None)
+
+    chat.every(30, read)
+
+
+def unreported(chat):
+    chat.exchange(6, turns=1)
+    chat.every(60, lambda: chat.hear("bot") and chat.replies.update(["bot"]), first=60)
 
 
 RUNAWAYS = {
@@ -173,10 +274,34 @@ RUNAWAYS = {
     "10 events redelivered 100 times": Runaway(redelivered, 30),
     "our own text comes back as a person's": Runaway(echoed, 5),
     "in a place where people keep talking": Runaway(among_people, None),
-    "a bot with no bot flag": Runaway(unflagged, None),
+    "a bot with no bot flag": Runaway(unflagged, 600),
     'the same, with `suspects: "enforce"`': Runaway(
         unflagged, 60, config={"runaway": {"suspects": "enforce"}}
     ),
+    "no bot flag, 2 s a hop": Runaway(lambda chat: chat.exchange(2, theirs=NO_FLAG), 600),
+    "no bot flag, now and then over 30 s": Runaway(unflagged_with_pauses, 700),
+    "no bot flag, a minute a turn": Runaway(lambda chat: chat.exchange(33, theirs=NO_FLAG), 1000),
+    "no bot flag, restarted by a timer": Runaway(
+        lambda chat: chat.every(300, lambda: chat.exchange(3, theirs=NO_FLAG)), 1550, 2500
+    ),
+    "no bot flag, and every post names the first message": Runaway(names_the_first(NO_FLAG), 600),
+    "every post names the first message": Runaway(names_the_first(None), 125),
+    "a person begins it, and every post names the person's message": Runaway(begun_by_a_person, 125),
+    "we answer in another conversation": Runaway(answered_elsewhere, 125),
+    "our text comes back with a name in front": Runaway(echoed_as(lambda text: f"Bot: {text}"), 600),
+    "our text comes back cut short": Runaway(echoed_as(lambda text: text[:30]), 600),
+    "our text comes back late": Runaway(echoed_as(lambda text: text, hop=8), 600),
+    "our text comes back before our post is reported": Runaway(echoed_early, 600),
+    "a short echo under our post's own id": Runaway(echoed_with_its_id, 3),
+    "a person's message delivered again every few minutes": Runaway(person_redelivered, 3),
+    "the host dies before each answer": Runaway(dies_before_answering, 10),
+    "one event 40 times at once, every half hour": Runaway(storms_of_one_event, 10),
+    "one message edited for ever, and each edit answered": Runaway(edited_for_ever, 125),
+    "a feed that the model reads and never answers": Runaway(read_in_silence, 1000),
+    "the same, at 2 cents a run under a cost cap of 5": Runaway(
+        read_in_silence, 250, config={"runaway": {"maxCostPerDay": 5}}
+    ),
+    "replies go unreported, after one that was": Runaway(unreported, None),
 }
 
 
@@ -237,6 +362,72 @@ def stopped_elsewhere(chat):
     chat.after(1100, work)
 
 
+def pasted_by_many(chat):
+    def round():
+        phrase = chat.post().text
+        for number in range(8):
+            chat.after(1, lambda name=f"person{number}": chat.person(name, text=phrase))
+
+    chat.every(3600, round)
+
+
+def long_answers_beside_a_feed(chat):
+    def ask():
+        asked = chat.person(answered=False)
+        for part in range(40):
+            chat.after(3 + 1.5 * part, lambda: chat.answer(asked))
+
+    chat.every(20, lambda: chat.hear("feed"), first=1)
+    chat.every(900, ask)
+
+
+def delivered_twice(chat):
+    def ours(turn, message):
+        if not chat.guard.check(message):
+            chat.suppressed["bot"] += 1
+        return {}
+
+    chat.exchange(20, turns=100, ours=ours)
+
+
+def streamed_in_edits(chat):
+    def ours(turn, message):
+        for _ in range(200):
+            chat.hear("bot", event_id=message.event_id, edited=True)
+        return {}
+
+    chat.exchange(20, turns=40, theirs=always(text="Thinking..."), ours=ours)
+
+
+def bridge_marked_as_a_person(chat):
+    def relay():
+        if chat.now < 7200 and (message := chat.hear("bridge")):
+            chat.answer(message)
+
+    chat.guard.mark("bridge", "person", channel="chat")
+    chat.every(2.5, relay)
+
+
+def in_parts_beside_ignored_feeds(chat):
+    def ours(turn, message):
+        for part in (4, 8):
+            chat.after(part, lambda: chat.post(reply_to=message.event_id))
+        return {"reply_to": message.event_id}
+
+    for feed in ("feed", "other feed"):
+        chat.every(7, lambda name=feed: chat.now < 2000 and chat.hear(name), first=1)
+    chat.exchange(20, turns=100, ours=ours)
+
+
+def batch_beside_a_silent_feed(chat):
+    def read():
+        if message := chat.guard.check(facts := chat.facts("feed")) and facts:
+            chat.post(reply_to=message.event_id, posted=False, text=None, event_id=None)
+
+    chat.every(5, lambda: chat.now < 15_000 and read(), first=1)
+    chat.exchange(60, turns=120, ours=lambda turn, message: {"reply_to": message.event_id})
+
+
 WANTED = {
     "100 turns of work at 40 s a hop": lambda chat: chat.exchange(40, turns=100),
     "an overnight batch of 120": lambda chat: chat.exchange(60, turns=120),
@@ -264,8 +455,26 @@ WANTED = {
         4, turns=400, theirs=always(sender="ann", sender_is_bot=False)
     ),
     "a person working with a bot that is stopped elsewhere": stopped_elsewhere,
+    "eight people who paste our phrase at once": pasted_by_many,
+    "a person who sends one line again and again, to a bot that repeats it": lambda chat: chat.exchange(
+        1, turns=45, theirs=always(sender="ann", sender_is_bot=False, text=LINE), ours=always(text=LINE)
+    ),
+    'a person who says "go on" 200 times': lambda chat: chat.exchange(
+        8, turns=200, theirs=always(sender="ann", sender_is_bot=False, text="go on")
+    ),
+    "a person who chats all day": lambda chat: chat.every(150, chat.person),
+    "answers of 40 posts to a person, beside a feed": long_answers_beside_a_feed,
+    "100 turns that are each delivered twice": delivered_twice,
+    "a peer that streams each answer in 200 edits": streamed_in_edits,
+    "a bridge marked `person`, at 24 lines a minute": bridge_marked_as_a_person,
+    "100 turns of three posts each, beside two ignored feeds": in_parts_beside_ignored_feeds,
+    "the overnight batch, beside a feed that is read in silence": batch_beside_a_silent_feed,
 }
 
 
 def replies_to_runaway(chat):
-    return chat.replies.total() - chat.replies["ann"]
+    return sum(count for sender, count in chat.replies.items() if not is_person(sender))
+
+
+def is_person(sender):
+    return sender == "ann" or sender.startswith("person")

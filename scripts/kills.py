@@ -15,6 +15,7 @@ import tempfile
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from loopguard import Guard, PairFacts
@@ -22,7 +23,7 @@ from loopguard._store import migrate  # noqa: F401 - imported before forking, so
 
 BUDGET = 40
 CONFIG = {"maxEventsPerWindow": BUDGET, "runaway": {"maxTurns": 10**6, "maxTurnsPerDay": 10**6}}
-RELEASED = Path(__file__).parent.parent / "tests/data/schema-0001.db"
+RELEASED = Path(__file__).parent.parent / "tests/data"
 
 
 def facts(room, number):
@@ -30,8 +31,14 @@ def facts(room, number):
     return PairFacts(channel="chat", timestamp_ms=1000, **ids)
 
 
+def note_down(path, notice):
+    time.sleep(0.002)  # so that some kills land here
+    with open(f"{path}.told", "a") as file:
+        print(json.dumps([notice.kind, notice.conversation_id]), file=file)
+
+
 def victim(path, run, out):
-    guard = Guard(path, CONFIG)
+    guard = Guard(path, CONFIG, on_notice=partial(note_down, path))
     for number in range(10**6):
         room = f"{run}-{number // (BUDGET + 3)}"
         if decision := guard.check(message := facts(room, number)):
@@ -53,11 +60,21 @@ def kill_one(path, run, delay):
         log.seek(0)
         answers = [json.loads(line) for line in log if line.endswith(b"\n")]
 
-    with Guard(path, CONFIG) as guard, closing(sqlite3.connect(path)) as plain:
+    with (
+        Guard(path, CONFIG, on_notice=partial(note_down, path)) as guard,
+        closing(sqlite3.connect(path)) as plain,
+    ):
         assert guard.verify() == []
+        guard.check(replace(facts("after", None), sender_is_bot=False))
+        for entry in guard.history(channel="chat"):
+            if entry.notice:
+                assert (
+                    json.dumps([entry.kind, entry.notice.conversation_id]) in Path(f"{path}.told").read_text()
+                )
         events = set(plain.execute("SELECT conversation, event_id FROM events"))
-        turns = set(plain.execute("SELECT conversation, event_id FROM turns"))
-        assert plain.execute("SELECT total(turns) FROM accounts").fetchone() == (len(turns),)
+        turns = set(plain.execute("SELECT conversation, event_id FROM messages WHERE turn_ms"))
+        counted = plain.execute("SELECT count(*) FROM messages WHERE turn_status = 'counted'").fetchone()
+        assert plain.execute("SELECT total(turns) FROM accounts").fetchone() == counted
         cooling = {room for (room,) in plain.execute("SELECT conversation FROM cooldowns")}
         for room, event_id, suppressed in answers:
             assert room in cooling or (not suppressed and (room, event_id) in events), (run, room, event_id)
@@ -72,7 +89,7 @@ def kill_many(folder, count):
         is_new = run % 4 == 0
         path = Path(folder, f"{run // 4}.db")
         if run % 8 == 0:
-            shutil.copyfile(RELEASED, path)
+            shutil.copyfile(RELEASED / f"schema-000{1 + run // 8 % 2}.db", path)
         given = kill_one(path, run, pick.uniform(0, 0.12))
         answers += given
         early += is_new and not given
@@ -85,4 +102,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         checked, creating = kill_many(scratch, kills)
     print(f"{kills:,} kills, {creating} of them while creating or migrating the file.")
-    print(f"{checked:,} answers checked, none lost; every integrity check clean.")
+    print(f"{checked:,} answers checked, none lost, and no notice either; every integrity check clean.")

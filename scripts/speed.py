@@ -20,6 +20,7 @@ from pathlib import Path
 from pyrate_limiter import Rate, RateItem, SQLiteBucket
 
 from loopguard import Guard
+from loopguard.openclaw.folder import plugin_digest
 from scripts.timing import (
     BATCH,
     LOOPGUARD,
@@ -64,12 +65,18 @@ def plugin(folder):
     """A request to the plugin's child and its answer, over the same pipes that the gateway uses."""
     (config := folder / "plugin.json").write_text("{}")
     command = [sys.executable, "-m", "loopguard.openclaw.child", folder, folder / "plugin.db", config]
+    command.append(plugin_digest())
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1, text=True)
     child.stdout.readline()
 
     def request(facts):
         where = {"OriginatingChannel": "slack", "OriginatingTo": f"channel:{facts.conversation_id}"}
-        who = {"ChatId": facts.conversation_id, "SenderId": facts.sender_id, "SenderIsBot": True}
+        who = {
+            "SessionKey": facts.conversation_id,
+            "ChatId": facts.conversation_id,
+            "SenderId": facts.sender_id,
+            "SenderIsBot": True,
+        }
         what = {"MessageSid": facts.event_id, "Timestamp": facts.timestamp_ms, "RawBody": facts.text}
         return json.dumps({"type": "message", "id": 1} | where | who | what) + "\n"
 
@@ -78,7 +85,8 @@ def plugin(folder):
         return child.stdout.readline()
 
     ask(request(next(traffic(1, 1))))
-    ask(json.dumps({"type": "sent", "success": True, "channelId": "slack", "to": "C000000000"}) + "\n")
+    with Guard(folder / "plugin.db") as guard:  # so that the account is one that reports replies
+        guard.check(next(after_a_reply([])))
     return ask, map(request, traffic(1000, 5000)), WARM, lambda answer: '"veto":null' in answer
 
 

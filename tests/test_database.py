@@ -123,12 +123,29 @@ def test_backup_of_a_running_guard(open_guard, database, tmp_path):
         assert restored.check(bot(1)).reason == "cooldown"
 
 
+def test_a_backup_needs_no_hard_links(open_guard, tmp_path, monkeypatch):
+    monkeypatch.delattr("os.link")
+    guard = open_guard()
+    guard.check(bot())
+    guard.backup(tmp_path / "copy.db")
+    assert len(Database(tmp_path / "copy.db").inspect()) == 1
+
+
+def test_plain_sql_says_which_messages_we_answered_and_at_what_cost(talk, db):
+    chat = talk()
+    chat.turns(1, reply={"cost": 0.25}, event_id="from a bot")
+    chat.turns(1, reply={"cost": 0.5}, event_id="from a person", make=person)
+    chat.says(event_id="unanswered")
+    answered = sql(db, f"SELECT event_id, cost FROM messages WHERE answered_ms >= {T0}")
+    assert answered == [("from a bot", 0.25), ("from a person", 0.5)]
+
+
 def test_prune_gives_space_back(open_guard, clock, database):
     guard = open_guard()
     reasons(guard, [ours()] + [bot(conversation_id=n, event_id="e") for n in range(2000)])
     clock.tick(timedelta(days=2))
     pruned = database.prune()
-    assert pruned.rows == 4001 and pruned.bytes_after < 80_000 < pruned.bytes_before
+    assert pruned.rows == 4000 and pruned.bytes_after < 80_000 < pruned.bytes_before
     assert guard.check(bot()).should_reply
 
 
@@ -142,13 +159,13 @@ def test_dead_state_goes_by_itself_and_history_after_30_days(open_guard, clock, 
         for _ in range(hours // 12):
             clock.tick(timedelta(hours=12))
             guard.check(bot(conversation_id="busy"))
-        tables = ("pairs", "inbox", "evidence", "memories", "turns", "names", "history")
+        tables = ("pairs", "pair_events", "messages", "posts", "allowances", "exchanges", "names", "history")
         return [sql(db, f"SELECT count(*) FROM {table}")[0][0] for table in tables]
 
-    assert live_for(24) == [4, 1, 4, 0, 0, 1, 2]
-    assert live_for(24) == [1, 1, 0, 0, 0, 1, 2]
+    assert live_for(24) == [4, 41, 3, 0, 4, 0, 1, 2]
+    assert live_for(24) == [1, 1, 2, 0, 0, 0, 1, 2]
     assert live_for(28 * 24)[-1] == 2
-    assert live_for(24) == [1, 1, 0, 0, 0, 0, 1]
+    assert live_for(24) == [1, 1, 2, 0, 0, 0, 0, 1]
     assert sql(db, "SELECT turns, all_turns FROM accounts") == [(0, 0)]
 
 
@@ -164,12 +181,14 @@ def test_verify(open_guard, database, db):
     with open_guard() as guard:
         reasons(guard, [bot(conversation_id=n) for n in range(300)])
     assert database.verify() == []
-    sql(db, "UPDATE pairs SET state = '[]' WHERE id = 7")
-    assert database.verify() == ["row 7 of pairs is unreadable: Expected `object`, got `array`"]
+    sql(db, "UPDATE pairs SET budget = 'many', mode = 'of' WHERE id = 7")
+    assert database.verify() == [
+        f"pairs.{name} holds a wrong value in 1 of its rows" for name in ("budget", "mode")
+    ]
     with db.open("r+b") as file:
         file.seek(-8192, 2)
         file.write(b"\xff" * 8192)
-    assert "row 7" not in database.verify()[0]
+    assert "wrong value" not in database.verify()[0]
 
 
 def test_a_misspelt_filter_is_named(open_guard):

@@ -28,23 +28,25 @@ def test_facts_are_immutable_and_take_integer_ids():
 @pytest.mark.parametrize(
     ("field", "value"),
     [
-        *[
-            (name, "")
-            for name in ("channel", "conversation_id", "sender_id", "receiver_id", "account_id", "event_id")
-        ],
+        *[(name, "") for name in ("channel", "conversation_id", "sender_id", "receiver_id", "account_id")],
         *[("sender_id", value) for value in (None, True, 1.0, b"x", "x" * 1025, "\ud800")],
         *[("timestamp_ms", value) for value in (-1, 1_780_000_000.5, 2**63, "5", True, float("nan"))],
         ("sender_is_bot", "false"),
         *[("channel", value) for value in ("Slack", "slack ", "slack.", "ｓlack", "cafe\u0301")],
         ("text", 5),
         *[("cost", value) for value in (-1, "1", True, float("nan"), float("inf"))],
-        *[(name, "") for name in ("reply_to", "thread_id")],
+        *[(name, "yes") for name in ("edited", "posted")],
+        ("posted", False),
         *[(name, 5) for name in ("sender_name", "conversation_name")],
     ],
 )
 def test_bad_facts_name_their_field(field, value):
     with pytest.raises(InputError, match=field):
         bot(**{field: value})
+
+
+def test_an_empty_optional_id_means_none():
+    assert bot(event_id="", thread_id="", reply_to="") == bot()
 
 
 def test_misuse_is_explained(open_guard, tmp_path):
@@ -69,9 +71,9 @@ def test_a_guard_reads_no_config_it_was_not_given(home, db):
 def test_peeking_leaves_no_trace(open_guard, db, caplog):
     guard = open_guard(maxEventsPerWindow=1)
     guard.check(bot(0))
-    before = sql(db, "SELECT * FROM inbox")
+    before = sql(db, "SELECT * FROM messages")
     assert [guard.peek(bot(0, event_id="e")).reason for _ in range(5)] == ["budget_exceeded"] * 5
-    assert (guard.history(), caplog.messages, sql(db, "SELECT * FROM inbox")) == ([], [], before)
+    assert (guard.history(), caplog.messages, sql(db, "SELECT * FROM messages")) == ([], [], before)
 
 
 def test_one_log_line_a_trip_with_ids_made_harmless(open_guard, caplog):
@@ -108,6 +110,20 @@ def test_acheck_keeps_the_order_of_a_burst(open_guard, known_by):
 
     for room in "ab":  # on two event loops
         assert [each.should_reply for each in asyncio.run(burst(room))] == [True] * 20 + [False] * 180
+
+
+def test_closing_records_the_replies_that_are_still_queued(open_guard):
+    guard = open_guard()
+    reasons(guard, [bot(event_id=n) for n in range(15)])
+
+    async def main():
+        replies = asyncio.gather(*(guard.acheck(ours(reply_to=n)) for n in range(15)))
+        await asyncio.sleep(0)
+        guard.close()
+        await replies
+
+    asyncio.run(main())
+    assert guard.usage()[0].turns == 15
 
 
 def test_a_marked_bot_is_not_taken_for_a_person_while_the_file_is_locked(open_guard, db):

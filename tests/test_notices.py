@@ -1,17 +1,19 @@
 import asyncio
+import queue
 import sqlite3
+import threading
 from contextlib import closing
 from datetime import timedelta
 
 import pytest
 
 from loopguard import Guard, Scope
-from tests.helpers import T0, bot, ours, person, reasons
+from tests.helpers import T0, bot, person, python, reasons
 
 WARNING, STOP = ("warning", "runaway_turns"), ("stop", "runaway_turns")
 
 
-def test_one_value_reaches_the_callback_the_verdict_the_log_and_the_history(talk, caplog):
+def test_one_value_reaches_the_callback_the_verdict_the_log_and_the_history(talk, db, caplog):
     chat = talk(maxTurns=4)
     chat.turns(9, reply={"cost": 0.03}, sender_name="Beta", conversation_name="#ops", thread_id="t")
     warning, stop = chat.notices
@@ -25,8 +27,10 @@ def test_one_value_reaches_the_callback_the_verdict_the_log_and_the_history(talk
     )
     assert stop.text == (
         'Stopped "Beta" (B7) in a thread of "#ops" (C1) on slack for 10m: we answered it 4 times with no '
-        "person speaking, at a cost of 0.12. To resume, say something there, or: "
-        "loopguard release --channel slack --conversation C1"
+        "person speaking, at a cost of 0.12. To never limit this sender: "
+        f"loopguard mark --db {db} --channel slack B7 exempt (or person, if people speak through it). "
+        f"To resume, mention your bot there, or: loopguard release --db {db} "
+        "--channel slack --conversation C1"
     )
 
 
@@ -45,6 +49,14 @@ def test_each_is_told_once_across_guards_until_a_release_a_word_or_a_quiet_day(t
     assert chat.told == [WARNING, STOP]
     chat.clock.tick(timedelta(hours=1))
     assert loop().told == [WARNING, STOP]
+
+
+def test_a_quiet_day_is_counted_from_the_new_time_after_the_clock_steps_back(talk):
+    chat = talk({"maxEventsPerWindow": 1})
+    for days in (0, -400, 1):
+        chat.clock.tick(timedelta(days=days))
+        reasons(chat.guard, [bot()] * 2)
+    assert chat.told == [("trip", "budget_exceeded")] * 2
 
 
 def test_an_alert_feed_answered_all_week_earns_one(talk):
@@ -66,15 +78,100 @@ def test_a_loop_among_talking_people_is_told_at_half_the_daily_cap(talk):
     assert [(each.reason, each.turns) for each in chat.notices] == [("runaway_daily", 10)]
 
 
-@pytest.mark.parametrize(("replies", "told"), [(False, [("blind", None)]), (True, [])])
-def test_an_account_that_never_reports_a_reply_is_told(talk, replies, told):
+@pytest.mark.parametrize(
+    ("has_replied", "about"),
+    [(False, Scope("slack", "default")), (True, Scope("slack", "default", bot="B7"))],
+)
+def test_300_messages_in_a_row_with_no_reply_reported_are_told(talk, has_replied, about):
     chat = talk()
-    if replies:
-        chat.says(ours, conversation_id="elsewhere")
-    assert [chat.says().notice is not None for _ in range(700)] == [
-        n == 299 and not replies for n in range(700)
-    ]
-    assert chat.told == told
+    if has_replied:
+        assert all(chat.says() for _ in range(200)) and chat.turns(1, reply={"posted": False})
+    told = [chat.says(conversation_id=n).notice is not None for n in range(700)]
+    assert told == [n == 299 for n in range(700)]
+    assert [(each.kind, each.scope) for each in chat.notices] == [("blind", about)]
+
+
+@pytest.mark.parametrize(("cap", "cost", "is_told"), [(5, None, True), (5, 0, False), (None, None, False)])
+def test_a_cost_cap_with_no_costs_is_told(talk, cap, cost, is_told):
+    chat = talk(maxCostPerDay=cap)
+    chat.turns(30, reply={"cost": cost})
+    assert chat.told == [("blind", "runaway_daily")] * is_told
+
+
+@pytest.mark.parametrize(
+    ("spread", "told"),
+    [("sender_id", "runaway_crowd"), ("conversation_id", "runaway_turns"), ("thread_id", "runaway_turns")],
+)
+@pytest.mark.parametrize("ways", [3, 5])
+def test_a_loop_that_is_spread_out_earns_one_warning_before_its_stop(talk, spread, told, ways):
+    chat = talk(maxTurns=20)
+    assert sum(chat.turns(1, **{spread: f"n{n % ways}"}) for n in range(41)) == 40
+    assert chat.told == [("warning", told), ("stop", told)]
+
+
+def test_past_a_few_in_a_short_time_they_come_as_one(talk):
+    chat = talk({"maxEventsPerWindow": 1}, maxTurns=1)
+    reasons(chat.guard, [bot(0, conversation_id=n // 2) for n in range(300)])
+    assert ["told together" in each.text for each in chat.notices] == [False, False, False, True]
+    chat.turns(2, conversation_id="a real loop")
+    chat.clock.tick(300)
+    summary = chat.says(person).notice
+    assert [kind for kind, _ in chat.told] == ["trip"] * 4 + ["warning", "stop", "summary"]
+    assert (summary.turns, summary.scope) == (146, Scope("slack"))
+    assert "146 trip notices, about 4, 5, 6 and 143 other conversations" in summary.text
+    assert [each.notice for each in chat.guard.history() if each.notice] == chat.notices[::-1]
+
+
+def test_the_summary_comes_even_if_no_message_follows(db, monkeypatch):
+    monkeypatch.setattr("loopguard._flow.notices.SUMMARY_AFTER_MS", 300)
+    heard = queue.Queue()
+    with Guard(db, {"maxEventsPerWindow": 1}, on_notice=heard.put) as guard:
+        reasons(guard, [bot(0, conversation_id=n // 2) for n in range(10)])
+        assert [heard.get(timeout=30).kind for _ in range(5)] == ["trip"] * 4 + ["summary"]
+
+
+def test_a_command_needs_no_db_option_for_the_usual_database(home):
+    with Guard(home / ".openclaw/loopguard/loopguard.db", {"maxEventsPerWindow": 1}) as guard:
+        notice = [guard.check(bot(0)).notice for _ in range(2)][-1]
+    assert notice.text.endswith("loopguard release --channel slack --conversation C1 --bot B7")
+
+
+DIES_WHILE_TELLING = """
+import os, sys
+from loopguard import Guard
+from tests.helpers import bot, reasons
+reasons(Guard(sys.argv[1], {"maxEventsPerWindow": 1}, on_notice=lambda notice: os._exit(0)), [bot(0)] * 2)
+"""
+
+
+def test_what_a_dead_guard_had_not_delivered_is_delivered_once(talk, db):
+    chat = talk()
+    chat.says(person)
+    python(DIES_WHILE_TELLING, db)
+    chat.clock.tick(120)
+    assert chat.says(person).notice is None and chat.told == [("trip", "budget_exceeded")]
+    later = talk()
+    assert later.says(person) and later.told == []
+
+
+def test_a_slow_callback_stalls_no_other_room_and_is_not_taken_for_a_dead_one(db):
+    go_on, heard = threading.Event(), []
+
+    async def main():
+        with Guard(
+            db, {"maxEventsPerWindow": 1}, on_notice=lambda each: go_on.wait(30) and heard.append(each)
+        ) as guard:
+            assert [bool(await guard.acheck(bot(0))) for _ in range(2)] == [True, False]
+            assert await guard.acheck(bot(0, conversation_id="C2"))
+            with Guard(db, on_notice=heard.append) as second:
+                assert second.check(person()) and heard == []
+
+    asyncio.run(main())
+    (delivering,) = (each for each in threading.enumerate() if each.name == "loopguard-notice")
+    go_on.set()
+    delivering.join(30)
+    with Guard(db, on_notice=heard.append) as third:
+        assert third.check(person()) and len(heard) == 1
 
 
 def test_the_callback_runs_outside_every_lock_and_its_failure_changes_nothing(db, caplog):
@@ -105,7 +202,12 @@ def test_names_and_ids_stay_text(talk):
     chat = talk(maxTurns=1)
     chat.turns(9, conversation_id="a'; rm $(x)\n", sender_name="\x1b[2J{who}\ud83d" + "n" * 999)
     text = chat.notices[-1].text
-    assert text.isprintable() and len(text) < 350 and r"\x1b[2J{who}" in text
+    assert (
+        text.isprintable()
+        and len(chat.notices[-1].summary) < 200
+        and "answered it once" in text
+        and r"\x1b[2J{who}" in text
+    )
     assert text.endswith(r"""--conversation 'a'"'"'; rm $(x)\n'""")
 
 

@@ -72,6 +72,7 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {  # key: (field of Se
     "cooldownSeconds": ("cooldown_seconds", _whole),
     "botIds": ("bot_ids", _ids),
     "exemptIds": ("exempt_ids", _ids),
+    "personIds": ("person_ids", _ids),
     "runaway.mode": ("runaway_mode", _one_of(*get_args(Mode))),
     "runaway.maxTurns": ("max_turns", _whole),
     "runaway.maxRepetitiveTurns": ("max_repetitive_turns", _whole),

@@ -42,6 +42,7 @@ class Channel:
     openclaw_blocks: bool = False  # OpenClaw itself takes a block under this channel
 
 
+AGENTS = "agents"  # in a gateway, the channel of the runs that agents cause in each other
 ANY_OTHER = Channel()
 CHANNELS = {
     "discord": Channel(room_maps=(), loose_account_keys=False, openclaw_blocks=True),

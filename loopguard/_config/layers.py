@@ -9,10 +9,10 @@ from typing import Any
 
 from loopguard._config import strays
 from loopguard._config.blocks import ACCOUNT_KEYS, KEYS, Block, Setting
-from loopguard._config.channels import ANY_OTHER, CHANNELS, account_id
+from loopguard._config.channels import AGENTS, ANY_OTHER, CHANNELS, account_id
 from loopguard._config.files import Loader, Node
 from loopguard._config.matching import Match
-from loopguard._config.tree import OVERLAY, Level, Tree, TreeReader, as_mapping, dig, place
+from loopguard._config.tree import OVERLAY, SETTINGS, Level, Tree, TreeReader, as_mapping, dig, place
 from loopguard._model.errors import ConfigError
 from loopguard._model.facts import PairFacts, as_channel, printable
 from loopguard._model.settings import Settings
@@ -21,7 +21,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 log = logging.getLogger("loopguard")
 
 _BUILT_IN = {key: Setting(getattr(Settings(), name)) for key, (name, _) in KEYS.items()}
-BACKSTOP = (*OVERLAY[:-1], "backstop")  # what `openclaw install` notes about its own changes
+BACKSTOP = (*SETTINGS, "backstop")  # what `openclaw install` notes about its own changes
 
 
 class Config:
@@ -39,7 +39,7 @@ class Config:
         document = source if isinstance(source, Node) else loader.load({} if source is None else source)
         self.files = tuple(dict.fromkeys(loader.files))
         warnings: list[str] = []
-        in_gateway = in_gateway or dig(document, (*OVERLAY[:-1], "python")) is not None
+        in_gateway = in_gateway or dig(document, (*SETTINGS, "python")) is not None
         self.native = TreeReader(document, ("channels",), warnings, in_gateway).tree
         self.overlay = TreeReader(document, OVERLAY, warnings).tree
         if bare := strays.bare_block(document):
@@ -52,7 +52,9 @@ class Config:
             log.warning("%s", warning)
         self._checked: set[str] = set()
         trees = (self.native, self.overlay)
-        self._account = lru_cache(maxsize=256)(lambda channel, account: _Account(trees, channel, account))
+        self._account = lru_cache(maxsize=256)(
+            lambda channel, account: _Account(trees, channel, account, not (in_gateway and channel == AGENTS))
+        )
 
     def _what_is_unused(self, document: Node, in_gateway: bool) -> list[str]:
         """Warnings for settings in the wrong place; an error if those are the only ones there are."""
@@ -75,6 +77,9 @@ class Config:
         if not found.rooms or conversation is None:
             return found.anywhere
         return found.settings(conversation)
+
+    def has_room_settings(self, channel: str, account: str) -> bool:
+        return bool(self._account(channel, account).rooms)
 
     def explain(
         self, channel: str, account: str = "default", conversation: str | int | None = None
@@ -112,7 +117,8 @@ class Config:
 
 
 class _Account:
-    def __init__(self, trees: tuple[Tree, Tree], channel: str, account: str) -> None:
+    def __init__(self, trees: tuple[Tree, Tree], channel: str, account: str, has_pair_budget: bool) -> None:
+        self._has_pair_budget = has_pair_budget
         self._row = CHANNELS.get(channel, ANY_OTHER)
         self._matches = [Match(tree, channel, self._row, account_id(account)) for tree in trees]
         self._base: Block = dict(_BUILT_IN)
@@ -143,9 +149,13 @@ class _Account:
 
     def _settings(self, room: str | None) -> Settings:
         settings = Settings(**{KEYS[key][0]: each.value for key, each in self.values(room).items()})
-        settings = replace(settings, bot_ids=settings.bot_ids | self._own_bots)
+        settings = replace(
+            settings, bot_ids=settings.bot_ids | self._own_bots, has_pair_budget=self._has_pair_budget
+        )
         if room is None:
             return settings
         # A maxTurns under "*" is the account's: rooms that anyone can open must share the wider allowances.
-        own_allowance = any("runaway.maxTurns" in match.rooms.get(room, ()) for match in self._matches)
+        # Nor does a stricter one free the room: whoever wrote it wanted fewer turns there, not more.
+        sets_max_turns = any("runaway.maxTurns" in match.rooms.get(room, ()) for match in self._matches)
+        own_allowance = sets_max_turns and settings.max_turns > self.anywhere.max_turns
         return replace(settings, account=self.anywhere, own_allowance=own_allowance)

@@ -43,6 +43,11 @@ def openclaws_database() -> Path:
     return state_dir() / "loopguard" / "loopguard.db"
 
 
+def usual_database() -> Path:
+    """The one that a command finds with no option and no variable set, in any folder."""
+    return _home() / _FOLDERS[0] / "loopguard" / "loopguard.db"
+
+
 def database_file() -> Path:
     """The one that is named; else OpenClaw's; else, if only that exists, a Python bot's in this folder."""
     if chosen := _variable("LOOPGUARD_DB"):

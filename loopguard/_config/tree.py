@@ -18,7 +18,9 @@ from loopguard._config.channels import ANY_OTHER, CHANNELS, Channel
 from loopguard._config.files import Node
 from loopguard._model.facts import printable
 
-OVERLAY = ("plugins", "entries", "loopguard", "config", "channels")
+ENTRY = ("plugins", "entries", "loopguard")  # the plugin's place in OpenClaw's config
+SETTINGS = (*ENTRY, "config")
+OVERLAY = (*SETTINGS, "channels")
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from loopguard._model.scope import Scope
 Reason = Literal[
     "within_budget",
     "duplicate",
+    "edit",
     "person",
     "own_message",
     "disabled",
@@ -19,13 +20,14 @@ Reason = Literal[
     "runaway_turns",
     "runaway_crowd",
     "runaway_daily",
+    "runaway_silent",
     "runaway_repeats",
     "runaway_redelivery",
     "runaway_flood",  # no rule gives it, but a database migrated from schema 0001 may hold such a stop
     "echo",
     "suspect",
 ]
-NoticeKind = Literal["trip", "stop", "warning", "suspect", "blind", "backstop"]
+NoticeKind = Literal["trip", "stop", "warning", "suspect", "blind", "backstop", "withheld", "summary"]
 
 
 @dataclass(frozen=True, slots=True)

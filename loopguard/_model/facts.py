@@ -28,6 +28,11 @@ def as_id(value: object, name: str) -> str:
     raise InputError(f"{name} must be an integer or text of 1 to {MAX_ID_LENGTH} characters")
 
 
+def as_optional_id(value: object, name: str) -> str | None:
+    """Many platforms and hosts write an empty string where there is no thread, or no id."""
+    return None if value is None or value == "" else as_id(value, name)
+
+
 def as_channel(value: object) -> str:
     """Any name will do, except a misspelling of a known one, which would miss that channel's settings."""
     name = as_id(value, "channel")
@@ -93,6 +98,10 @@ class PairFacts:
     thread_id: str | None
     sender_name: str | None
     conversation_name: str | None
+    edited: bool
+    """It is a change to the message that `event_id` names, not a new message."""
+    posted: bool
+    """On our own message: False reports a model run that posted nothing."""
 
     def __init__(
         self,
@@ -112,9 +121,12 @@ class PairFacts:
         thread_id: str | int | None = None,
         sender_name: str | None = None,
         conversation_name: str | None = None,
+        edited: bool = False,
+        posted: bool = True,
     ) -> None:
-        if not isinstance(sender_is_bot, bool):
-            raise InputError("sender_is_bot must be true or false")
+        for name, flag in (("sender_is_bot", sender_is_bot), ("edited", edited), ("posted", posted)):
+            if not isinstance(flag, bool):
+                raise InputError(f"{name} must be true or false")
         if text is not None and not isinstance(text, str):
             raise InputError("text must be a string")
         put = object.__setattr__
@@ -124,13 +136,19 @@ class PairFacts:
         put(self, "receiver_id", as_id(receiver_id, "receiver_id"))
         put(self, "account_id", as_id(account_id, "account_id"))
         put(self, "sender_is_bot", sender_is_bot)
-        put(self, "event_id", None if event_id is None else as_id(event_id, "event_id"))
+        put(self, "event_id", as_optional_id(event_id, "event_id"))
         put(self, "timestamp_ms", None if timestamp_ms is None else as_time(timestamp_ms, "timestamp_ms"))
         put(self, "text", text)
         put(self, "bots_named", bots_named)
-        put(self, "reply_to", None if reply_to is None else as_id(reply_to, "reply_to"))
+        put(self, "reply_to", as_optional_id(reply_to, "reply_to"))
         put(self, "cost", None if cost is None else as_cost(cost))
-        put(self, "thread_id", None if thread_id is None else as_id(thread_id, "thread_id"))
+        put(self, "thread_id", as_optional_id(thread_id, "thread_id"))
         put(self, "sender_name", None if sender_name is None else as_name(sender_name, "sender_name"))
         room = None if conversation_name is None else as_name(conversation_name, "conversation_name")
         put(self, "conversation_name", room)
+        put(self, "edited", edited)
+        put(self, "posted", posted)
+        if not posted and self.sender_id != self.receiver_id:
+            raise InputError(
+                "posted can be false only on our own message, whose sender_id is its receiver_id"
+            )

@@ -1,35 +1,32 @@
-"""What a rule returns, and what the engine makes of it."""
+"""What a rule returns."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from loopguard._model.decisions import Decision, NoticeKind, Reason
-from loopguard._model.state import Suppression
+from loopguard._model.decisions import NoticeKind, Reason
 
-# What a finding is about. A notice is told once for each, and names it as the thing to release.
+# What a finding is about. A notice is told once for each subject, and names it as the thing to release.
 Subject = Literal["bot_in_place", "bot_in_conversation", "conversation", "bot", "account"]
-# To stop the bot in this place for a while; to refuse this one message; or only to tell the operator.
-Effect = Literal["stop", "refuse", "tell"]
+Effect = Literal[
+    "stop",  # suppress this sender in this place for a while
+    "refuse",  # suppress this one message
+    "tell",  # suppress nothing
+]
 
 
-class Finding(Struct, gc=False):
+class Finding(Struct, frozen=True, gc=False):
     kind: NoticeKind
     reason: Reason | None
     subject: Subject
     effect: Effect
+    # What happened, in the notice's words. It may use {who} and {account}, and `turns` in four forms:
+    # {turns} ("3"), {times} ("3 times"), {answers} ("3 answers") and {messages} ("3 messages").
+    words: str
     turns: int
-    cost: float = 0
+    cost: float | None = 0  # None asks for the cost of the subject's latest `turns` turns to be added up
     not_before_ms: int = 0  # the latest event time behind the finding; a stop begins no earlier
     stop_ms: int | None = None  # if not `stopSeconds`
-
-
-class Verdict(Struct, gc=False):
-    """The decision, with all that is to be saved and told."""
-
-    decision: Decision
-    under: tuple[Suppression, ...] = ()  # those that it counts against, new ones included
-    findings: tuple[tuple[Finding, Suppression | None], ...] = ()  # each with the suppression that it began
-    replaced: tuple[Suppression, ...] = ()  # cooldowns that give way to a new one
-    spent: bool = False  # the pair budget took part, so the pair may have changed
-    watched: bool = False  # a runaway rule would have suppressed it
+    stage: str | None = None  # findings that differ only in this are each told once
+    # Other findings that would tell the same story. If one of those has been told, this one is not.
+    same_news: tuple[tuple[Reason, Subject], ...] = ()

@@ -4,15 +4,27 @@ from typing import Literal, TypedDict
 
 from msgspec import Struct
 
+from loopguard._model.digest import TextDigest, digest_of
 from loopguard._model.facts import PairFacts
 from loopguard._model.settings import Settings
+from loopguard._model.time import SECOND
 
-Sender = Literal["ours", "person", "exempt", "bot"]
+SenderKind = Literal[
+    "ours",  # our own bot
+    "bot",
+    "exempt",  # a feed that only a hold suppresses
+    "unflagged",  # has no bot flag, so it is taken for a person, but it may be a bot all the same
+    "person",  # the operator has said so
+]
 TOP_LEVEL = ""  # the `thread` of a message that is in none. No id is empty
+_CLOCK_SLACK_MS = 30 * SECOND  # between the platform's clock and the one that timed our post
 
 
 class Key(TypedDict):
-    """The ids under which a message's state is kept. The store's statements take these as parameters."""
+    """The ids under which a message's state is kept, and the local time. SQL takes them as parameters.
+
+    A *place* is one thread of a conversation, or its top level.
+    """
 
     channel: str
     account: str
@@ -20,35 +32,44 @@ class Key(TypedDict):
     thread: str
     sender: str
     receiver: str
-    bot_a: str  # the sender and the receiver, in order
+    bot_a: str  # the sender and the receiver in sorted order, which name the pair in either direction
     bot_b: str
     event_id: str | None
     now: int
 
 
-class Wording(Struct, gc=False):
-    """A text, reduced to hashes that tell whether it, or most of it, was said before."""
-
-    fingerprint: int  # of its words
-    figures: int | None  # a hash of its digits, if it has any
-    word_pairs: int  # a set of bits: one for each two neighbouring words. Empty if it has figures
-    distinct_words: int
-    is_question: bool
-    is_distinctive: bool  # too long for two speakers to say by chance
-
-
 class Message(Struct, gc=False):
     facts: PairFacts
     settings: Settings
-    sender: Sender
+    key: Key
+    sender_kind: SenderKind
     now_ms: int  # the local clock
     stamp_ms: int  # its timestamp as given, else the local clock. The pair budget goes by this
     time_ms: int  # the same, but never ahead of the local clock. The runaway rules go by this
-    wording: Wording | None  # None until a rule needs it, and for a message with no text
+    _hash_key: bytes
+    _digest: TextDigest | None = None
 
-    def lacks_wording(self) -> bool:
-        text = self.facts.text
-        return self.wording is None and bool(text) and not (text or "").isspace()
+    @classmethod
+    def of(
+        cls, facts: PairFacts, settings: Settings, kind: SenderKind, now: int, hash_key: bytes
+    ) -> "Message":
+        stamp = now if facts.timestamp_ms is None else facts.timestamp_ms
+        return cls(facts, settings, key_of(facts, now), kind, now, stamp, min(stamp, now), hash_key)
+
+    @property
+    def digest(self) -> TextDigest | None:
+        """None if it has no text. Most messages never need one, so it is worked out on first use."""
+        if self._digest is None and (text := self.facts.text) and not text.isspace():
+            self._digest = digest_of(text, self._hash_key)
+        return self._digest
+
+    @property
+    def fingerprint(self) -> int | None:
+        return digest.fingerprint if (digest := self.digest) else None
+
+    def follows(self, posted_ms: int | None, within_ms: int) -> bool:
+        """Whether it was written soon after our post. A backlog was written before, so it follows nothing."""
+        return posted_ms is not None and -_CLOCK_SLACK_MS <= self.time_ms - posted_ms <= within_ms
 
 
 def key_of(facts: PairFacts, now: int) -> Key:
@@ -67,11 +88,3 @@ def key_of(facts: PairFacts, now: int) -> Key:
         "event_id": facts.event_id,
         "now": now,
     }
-
-
-def key_of_other(key: Key, sender: str, thread: str, event_id: str | None) -> Key:
-    """The key of another message to the same receiver in the same conversation."""
-    other = key.copy()
-    other["sender"], other["thread"], other["event_id"] = sender, thread, event_id
-    other["bot_a"], other["bot_b"] = sorted((sender, key["receiver"]))
-    return other

@@ -8,9 +8,19 @@ from loopguard._model.scope import Scope
 
 State = Literal["held", "stopped", "cooldown", "filtered", "ok"]
 HistoryKind = Literal[
-    "trip", "stop", "would_stop", "hold", "release", "warning", "suspect", "blind", "backstop"
+    "trip",
+    "stop",
+    "would_stop",
+    "hold",
+    "release",
+    "warning",
+    "suspect",
+    "blind",
+    "backstop",
+    "withheld",
+    "summary",
 ]
-MarkKind = Literal["bot", "exempt"]
+MarkKind = Literal["bot", "exempt", "person"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +36,7 @@ class PairStatus:
     until_ms: int | None
     used: int
     budget: int
+    """0 where no pair budget applies, as to a sender with no bot flag."""
     window_seconds: int
     would_stop: Reason | None
     """The runaway rule that would stop this pair now, were it enforced."""
@@ -65,7 +76,7 @@ class HistoryEntry:
     suppressed: int = 0
     """Messages suppressed; for `would_stop`, those that would have been."""
     notice: Notice | None = None
-    """What the operator was told; None if that had been told before."""
+    """What the operator was told; None if that had been told before, or went into a summary."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +90,10 @@ class Usage:
     bot_id: str
     bot_name: str | None
     turns: int
+    """Messages that we answered, or ran the model on without posting."""
     cost: float | None
+    silent_runs: int = 0
+    """Those of `turns` that posted nothing."""
 
 
 @dataclass(frozen=True, slots=True)

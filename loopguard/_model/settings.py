@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Mode = Literal["off", "watch", "enforce"]
-Suspects = Literal["tell", "enforce"]
+Suspects = Literal["tell", "limit", "enforce"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +15,7 @@ class Settings:
     cooldown_seconds: int = 60
     bot_ids: frozenset[str] = frozenset()
     exempt_ids: frozenset[str] = frozenset()
+    person_ids: frozenset[str] = frozenset()
     runaway_mode: Mode = "enforce"
     max_turns: int = 100
     max_repetitive_turns: int = 8
@@ -22,10 +23,11 @@ class Settings:
     stop_seconds: int = 600
     max_turns_per_day: int = 1000
     max_cost_per_day: float | None = None
-    suspects: Suspects = "tell"
-    # The next two are no keys: the config works them out for a room that has a block of its own.
+    suspects: Suspects = "limit"
+    # The rest are not keys of the config. `Config` works them out.
     account: "Settings | None" = None  # the account's settings, for the allowances that are wider than a room
-    own_allowance: bool = False  # the room sets its own maxTurns, and so is charged only to itself
+    own_allowance: bool = False  # the room raises maxTurns above the account's, and is charged only to itself
+    has_pair_budget: bool = True  # false for the runs that OpenClaw's agents cause in each other
 
     @property
     def counts_turns(self) -> bool:

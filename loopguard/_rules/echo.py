@@ -1,53 +1,58 @@
-"""Echo: our own words coming straight back under another id, as from a bridge, even as a person's."""
+"""Echo: our own post coming back under someone else's id, as from a bridge, even as a person's."""
 
 from loopguard._model.findings import Finding
 from loopguard._model.message import Message
-from loopguard._model.state import Evidence, PersonEvidence, Post, Voice
-from loopguard._model.time import SECOND
-from loopguard._rules.turns import follows
+from loopguard._model.state import Evidence, RecentPosts
+from loopguard._model.time import MINUTE, SECOND
 
 WITHIN_MS = 3 * SECOND
-RUNNING = 3
-_POSTS_KEPT = 6  # an answer may come in parts, and each part may be echoed
+IN_A_ROW = 3
+_STREAK_LASTS_MS = 10 * MINUTE  # a person who quotes us now and then, and says nothing else, is no echo
+
+_SAME_POST = "it was our own post, come back with the same id and text"
+_SAME_TEXT = "our own words came back from it {times} running"
 
 
-def could_be(message: Message, voice: Voice) -> bool:
-    return follows(message, voice.posted_ms, WITHIN_MS)
-
-
-def is_echo(message: Message, voice: Voice) -> bool:
-    said = message.wording
-    return (
-        said is not None
-        and could_be(message, voice)
-        and any(post.fingerprint == said.fingerprint for post in voice.posts)
-    )
-
-
-def check(message: Message, evidence: Evidence | PersonEvidence) -> Finding | None:
-    voice = evidence.voice
-    if voice.echoes >= RUNNING and is_echo(message, voice):
-        return Finding("stop", "echo", "conversation", "refuse", voice.echoes)
+def check(message: Message, evidence: Evidence) -> Finding | None:
+    if _is_our_post(message, evidence.posts):
+        return Finding("stop", "echo", "conversation", "refuse", _SAME_POST, 1)
+    if evidence.streaks.echoes >= IN_A_ROW and _has_our_text(message, evidence.posts):
+        return Finding("stop", "echo", "conversation", "refuse", _SAME_TEXT, evidence.streaks.echoes)
     return None
 
 
-def hear(message: Message, voice: Voice) -> None:
-    """Count an echo. The run is broken when something else is the first to follow our post."""
-    if is_echo(message, voice):
-        voice.echoes, voice.echoed = voice.echoes + 1, True
-    elif not voice.echoed:
-        voice.echoes = 0
+def is_echo(message: Message, posts: RecentPosts) -> bool:
+    return _has_our_text(message, posts) or _is_our_post(message, posts)
 
 
-def remember(post: Message, voice: Voice) -> Post | None:
-    """Note what we said. Returns what was noted of this same post before, if it is an edit or told twice."""
-    event_id, said = post.facts.event_id, post.wording
-    before = next((each for each in voice.posts if event_id and each.event_id == event_id), None)
-    if said is None and event_id is None:
-        return None  # only a cost, or a post that nothing could echo
-    fingerprint = said.fingerprint if said and said.is_distinctive else None
-    cost = max(post.facts.cost or 0, before.cost if before else 0)
-    others = [each for each in voice.posts if each is not before]
-    voice.posts = [*others[1 - _POSTS_KEPT :], Post(event_id, fingerprint, cost)]
-    voice.posted_ms, voice.echoed = post.time_ms, False
-    return before
+def count(message: Message, evidence: Evidence) -> bool:
+    """Bring the sender's count of echoes up to date, and return whether it changed."""
+    posts, streaks = evidence.posts, evidence.streaks
+    if _has_our_text(message, posts):
+        streaks.echoes = streaks.echoes + 1 if message.follows(streaks.echoed_ms, _STREAK_LASTS_MS) else 1
+        streaks.echoed_ms, streaks.echoed_post_id = message.time_ms, posts.latest[0].id
+        return True
+    # A bridge also sends back the parts of an answer that are too short to be known for ours. So the streak
+    # ends only when something else is the first thing that this sender says after a post.
+    if streaks.echoes and not (posts.latest and posts.latest[0].id == streaks.echoed_post_id):
+        streaks.echoes = 0
+        return True
+    return False
+
+
+def _is_our_post(message: Message, posts: RecentPosts) -> bool:
+    post = posts.with_same_id
+    if post is None or post.fingerprint is None or message.sender_kind == "person":
+        return False
+    return post.fingerprint == message.fingerprint
+
+
+def _has_our_text(message: Message, posts: RecentPosts) -> bool:
+    if not posts.latest or message.sender_kind == "person":
+        return False
+    if not message.follows(posts.latest[0].time_ms, WITHIN_MS):
+        return False
+    fingerprint, sender = message.fingerprint, message.facts.sender_id
+    matching = [post for post in posts.latest if post.is_distinctive and post.fingerprint == fingerprint]
+    # If we had that text from this sender in the first place, the sender is repeating itself, not us.
+    return bool(matching) and all(post.repeats_sender != sender for post in matching)

@@ -1,6 +1,5 @@
 """Copying a database that may be in use."""
 
-import os
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -19,22 +18,26 @@ def backup(source: Path, destination: Path, timeout: float) -> None:
 
     def copy(connection: Connection) -> None:
         try:
-            copy_into(partial.name, driver_of(connection))
+            _copy_into(partial, driver_of(connection))
         except sqlite3.Error as error:
             raise faults.explain(destination, error) from error
 
     try:
-        with tempfile.NamedTemporaryFile(dir=destination.parent, prefix=".loopguard-") as partial:
+        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".loopguard-") as folder:
+            partial = Path(folder, "backup.db")
+            partial.touch(0o600)
             read(source, timeout, copy, as_it_is=True)
-            posix.sync(partial.fileno())
-            os.link(partial.name, destination)  # unlike a rename, this never overwrites
+            with partial.open("rb") as file:
+                posix.sync(file.fileno())
+            destination.touch(0o600, exist_ok=False)  # claims the name, since a rename would overwrite
+            partial.replace(destination)
     except FileExistsError:
         raise StoreError(f"{destination} exists, and a backup never overwrites. Choose a new name.") from None
     except OSError as error:
         raise StoreError(f"Cannot write the backup {destination}: {error.strerror}.") from error
 
 
-def copy_into(name: str, source: sqlite3.Connection) -> None:
+def _copy_into(name: Path, source: sqlite3.Connection) -> None:
     """The copy is not in WAL mode until a guard opens it, so it stands alone, and can be told for a copy."""
     with closing(sqlite3.connect(name)) as target:
         source.backup(target)

@@ -4,7 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy import Connection, NullPool, create_engine, event
+from sqlalchemy.engine import ExceptionContext
 
 from loopguard._model.errors import StoreError
 from loopguard._store import faults
@@ -29,7 +30,14 @@ def connect(path: Path | None, options: str = "", timeout: float = 0) -> Connect
     def driver() -> sqlite3.Connection:
         return sqlite3.connect(uri, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
 
-    return create_engine("sqlite://", creator=driver, poolclass=NullPool).connect()
+    engine = create_engine("sqlite://", creator=driver, poolclass=NullPool)
+    event.listen(engine, "handle_error", _keep_connection)
+    return engine.connect()
+
+
+def _keep_connection(context: ExceptionContext) -> None:
+    """On Ctrl-C, SQLAlchemy would close the connection with no rollback, and SQLite would stay locked."""
+    context.is_disconnect = False
 
 
 def driver_of(connection: Connection) -> sqlite3.Connection:
@@ -39,7 +47,10 @@ def driver_of(connection: Connection) -> sqlite3.Connection:
 
 
 def is_open_elsewhere(path: Path) -> bool:
-    """Whether any connection, in any process, has this WAL database open: each keeps a shared lock on it."""
+    """Whether any connection, in any process, has this WAL database open: each keeps a shared lock on it.
+
+    If none has, this moves any log into the file, as closing the last connection always does.
+    """
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=0, uri=True)) as probe:
         try:
             probe.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA application_id")

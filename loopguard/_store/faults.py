@@ -4,15 +4,12 @@ import errno
 import sqlite3
 from pathlib import Path
 
-from msgspec import MsgspecError
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import DBAPIError
 
-from loopguard._model.errors import StoreError
+from loopguard._model.errors import LoopguardError, StoreError
 from loopguard._model.facts import printable
 
-# SQLite has no checksums, so damage often reaches us as a row that is missing or holds the wrong type.
-_SIGNS_OF_DAMAGE = (MsgspecError, UnicodeError, LookupError, TypeError, ArithmeticError)
-FAULTS = (sqlite3.Error, SQLAlchemyError, OSError, *_SIGNS_OF_DAMAGE)
+FAULTS = (sqlite3.Error, DBAPIError, OSError)
 
 LOCKED = "is locked by another program. Close that program, or let its transaction end"
 GONE = (
@@ -20,8 +17,9 @@ GONE = (
     "or run `loopguard db upgrade` on that path to start an empty one"
 )
 SPLIT = (
-    "is open in a program whose -wal or -shm file was deleted, or lies in another folder. "
-    "A guard mends that at its next message or when it stops: wait for one of those, then try again"
+    "is open in a program whose -wal or -shm file was deleted, or lies in another folder. A guard saves what "
+    "it holds at its next message or when it stops. Restart or close every program that has the file open, "
+    "then try again"
 )
 MOUNTED = (
     "is mounted by itself, so the -wal file that holds its latest events would be neither shared nor kept. "
@@ -53,6 +51,8 @@ _BY_SQLITE_CODE = {
     sqlite3.SQLITE_READONLY: _DENIED,
     sqlite3.SQLITE_CANTOPEN: _DENIED,
     sqlite3.SQLITE_PERM: _DENIED,
+    sqlite3.SQLITE_CORRUPT: _CORRUPT,
+    sqlite3.SQLITE_NOTADB: _CORRUPT,
 }
 _BY_ERRNO = {errno.ENOSPC: _FULL, errno.EDQUOT: _FULL, errno.EIO: _IO, errno.EFBIG: _IO}
 
@@ -68,9 +68,18 @@ def missing(path: Path) -> StoreError:
     )
 
 
-def explain(path: Path, error: BaseException) -> StoreError:
+def explain(path: Path, error: Exception) -> LoopguardError:
+    """The error to raise for any exception that came up while the database was in use."""
+    if isinstance(error, LoopguardError):
+        return error
     cause = error.orig if isinstance(error, DBAPIError) else error
     if isinstance(cause, OSError):
         return fault(path, f"{_BY_ERRNO.get(cause.errno or 0, _DENIED)} ({cause.strerror})")
-    code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
-    return fault(path, f"{_BY_SQLITE_CODE.get(code, _CORRUPT)} ({printable(str(cause)[:200])})")
+    detail = printable(str(cause)[:200])
+    if known := _BY_SQLITE_CODE.get(getattr(cause, "sqlite_errorcode", 0) & 0xFF):
+        return fault(path, f"{known} ({detail})")
+    # A damaged value and a mistake in our code raise the same exceptions, so neither may be claimed.
+    return StoreError(
+        f"loopguard failed unexpectedly while using {path} ({type(cause).__name__}: {detail}). If "
+        "`loopguard db verify` finds the file sound, keep it, and report this as a bug in loopguard."
+    )

@@ -1,39 +1,41 @@
-"""Looking for damage."""
+"""Looking for damage. SQLite has no checksums, so damage can also be a value of the wrong type."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, Table, select
+from sqlalchemy import Column, ColumnElement, Connection, Table, func, select
 
 from loopguard._model.facts import printable
 from loopguard._store import tables
-from loopguard._store.evidence import KINDS, decode_memory
-from loopguard._store.inbox import decode_lines
 from loopguard._store.queries import as_entry
-from loopguard._store.standings import decode_pair
 
-_READERS: dict[Table, Callable[[Row[Any]], object]] = {
-    tables.pairs: lambda row: decode_pair(row.state),
-    tables.evidence: lambda row: KINDS[row.kind].decode(row.state),
-    tables.memories: lambda row: decode_memory(row.state),
-    tables.inbox: lambda row: decode_lines(row.messages),
-    tables.history: as_entry,
-}
+_STORED_AS = {str: "text", int: "integer", bool: "integer", float: "real", bytes: "blob"}
 
 
 def problems(connection: Connection) -> list[str]:
     found = [line for (line,) in connection.exec_driver_sql("PRAGMA integrity_check") if line != "ok"]
     for table in tables.metadata.sorted_tables:
-        connection.execute(select(table).limit(1)).close()  # raises if a table or column is gone
-    return [printable(str(line)) for line in (*found, *_unreadable_rows(connection))]
+        found += _wrong_values(connection, table)
+    return [printable(str(line)) for line in (*found, *_unreadable_history(connection))]
 
 
-def _unreadable_rows(connection: Connection) -> Iterator[str]:
-    for table, read in _READERS.items():
-        for row in connection.execute(select(table)):
-            try:
-                read(row)
-            except (msgspec.MsgspecError, LookupError, TypeError) as error:
-                key = "/".join(str(row._mapping[column]) for column in table.primary_key)
-                yield f"row {key} of {table.name} is unreadable: {error}"
+def _wrong_values(connection: Connection, table: Table) -> Iterator[str]:
+    counts = select(*(func.count().filter(_is_wrong(column)) for column in table.c))
+    for column, count in zip(table.c, connection.execute(counts).one(), strict=True):
+        if count:
+            yield f"{table.name}.{column.name} holds a wrong value in {count} of its rows"
+
+
+def _is_wrong(column: Column[Any]) -> ColumnElement[bool]:
+    if choices := column.info.get("choices"):
+        return column.not_in(choices)
+    return func.typeof(column).not_in((_STORED_AS[column.type.python_type], "null"))
+
+
+def _unreadable_history(connection: Connection) -> Iterator[str]:
+    for row in connection.execute(select(tables.history)):
+        try:
+            as_entry(row)
+        except (msgspec.MsgspecError, TypeError) as error:
+            yield f"row {row.id} of history is unreadable: {error}"

@@ -8,96 +8,92 @@ from sqlalchemy import ClauseElement, Insert, Update, case, func, null, or_, sel
 
 from loopguard._model.decisions import Notice
 from loopguard._model.message import Key
-from loopguard._model.state import Suppression
+from loopguard._model.state import Delivery, Suppression
 from loopguard._model.time import DAY, FOREVER, MINUTE
-from loopguard._store.ledger import Ledger
-from loopguard._store.statements import PAIR, all_given, given, matching, statement
-from loopguard._store.tables import IS_LIVE_STOP, IS_OPEN, history
+from loopguard._store.statements import compiled, matches, pair_columns, param, params
+from loopguard._store.tables import IS_LIVE_STOP, IS_OPEN, history, meta
+from loopguard._store.write_connection import WriteConnection
 
 KEPT_MS = 30 * DAY
 _SEEN_EVERY_MS = 10 * MINUTE  # a cause that goes on is noted only this often, to save a page a message
 
 _row = history.c
-SUPPRESSION = (_row.kind, _row.reason, _row.time_ms, _row.until_ms, _row.clock_ms, _row.blocks, _row.id)
-_one = history.update().where(_row.id == given("id"))
-_NO_IDS = dict.fromkeys([*PAIR.split(), "thread"])
+SUPPRESSION = (_row.kind, _row.reason, _row.time_ms, _row.until_ms, _row.blocks, _row.id)
+_update_one = history.update().where(matches(_row.id))
+_NO_IDS = {column.name: None for column in (*pair_columns(history), _row.thread)}
 
 
-@statement
+@compiled
 def _add() -> Insert:
-    fields = f"{PAIR} thread kind reason time_ms until_ms clock_ms blocks is_open suppressed keep_until_ms"
-    return history.insert().values(
-        written_ms=given("clock_ms"),
-        seen_ms=given("time_ms"),
-        **all_given(f"{fields} settings subject notice"),
-    )
+    not_given = {_row.id, _row.written_ms, _row.clock_ms, _row.seen_ms, _row.delivery_error}
+    given = params(*(column for column in history.c if column not in not_given))
+    times = {"written_ms": param("now"), "clock_ms": param("now"), "seen_ms": param("time_ms")}
+    return history.insert().inline().values(given | times)
+
+
+@compiled
+def _note_clock() -> Update:
+    return meta.update().values(clock_ms=func.max(meta.c.clock_ms, param("now")))
 
 
 def add(
-    ledger: Ledger,
+    db: WriteConnection,
     ids: Mapping[str, object],
     entry: Suppression,
+    now: int,
     *,
     is_open: bool = False,
+    follows_clock: bool = True,
     suppressed: int = 0,
     settings: Mapping[str, float] | None = None,
-    told: tuple[str, Notice] | None = None,
-) -> None:
-    """Add a row. `ids` say whose it is; `told` is a notice, after its subject."""
-    ledger.must_sync |= entry.blocks  # what changes later verdicts reaches the disk before anyone hears of it
+    subject: str | None = None,
+    notice: Notice | None = None,
+    delivery: Delivery | None = None,
+) -> int:
+    """Add a row and return its id. `ids` say whose it is. See `tables.history` for the rest."""
+    db.must_sync |= entry.blocks  # what changes later verdicts reaches the disk before anyone hears of it
+    db.execute(_note_clock(), {"now": now})  # so that any step of the clock to before this is noticed
+    lasts_ms = (entry.until_ms or FOREVER) - entry.start_ms if is_open else 0
     row = {
         "kind": entry.kind,
         "reason": entry.reason,
         "time_ms": entry.start_ms,
         "until_ms": entry.until_ms,
-        "clock_ms": entry.clock_ms,
         "blocks": entry.blocks,
         "is_open": is_open,
+        "follows_clock": follows_clock,
         "suppressed": suppressed,
-        "keep_until_ms": _keep_until(entry) if is_open else entry.clock_ms + KEPT_MS,
+        "now": now,
+        "keep_until_ms": min(now + lasts_ms + KEPT_MS, FOREVER),
         "settings": settings and msgspec.json.encode(settings).decode(),
-        "subject": told and told[0],
-        "notice": told and msgspec.json.encode(told[1]).decode(),
+        "subject": subject,
+        "notice": notice and msgspec.json.encode(notice).decode(),
+        "delivery": delivery,
     }
-    ledger.execute(_add(), {**_NO_IDS, **ids, **row})
+    return db.execute(_add(), {**_NO_IDS, **ids, **row}).lastrowid or 0
 
 
-def _keep_until(entry: Suppression) -> int:
-    if entry.until_ms is None:
-        return FOREVER
-    return min(entry.clock_ms + entry.until_ms - entry.start_ms + KEPT_MS, FOREVER)
-
-
-@statement
+@compiled
 def _count() -> Update:
-    keep = func.max(_row.keep_until_ms, given("now") + KEPT_MS)
-    return _one.values(suppressed=_row.suppressed + 1, written_ms=given("now"), keep_until_ms=keep)
+    keep_until = func.max(_row.keep_until_ms, param("now") + KEPT_MS)
+    return _update_one.values(
+        suppressed=_row.suppressed + 1, written_ms=param("now"), keep_until_ms=keep_until
+    )
 
 
-def count(ledger: Ledger, suppression: Suppression, now: int) -> None:
-    ledger.execute(_count(), {"id": suppression.id, "now": now})
+def count_message(db: WriteConnection, suppression: Suppression, now: int) -> None:
+    db.execute(_count(), {"id": suppression.id, "now": now})
 
 
-@statement
-def _move() -> Update:
-    return _one.values(written_ms=given("clock_ms"), **all_given("time_ms until_ms clock_ms keep_until_ms"))
-
-
-def save_restarted(ledger: Ledger, restarted: Iterable[Suppression]) -> None:
-    for each in restarted:
-        times = {"time_ms": each.start_ms, "until_ms": each.until_ms, "clock_ms": each.clock_ms}
-        ledger.execute(_move(), {"id": each.id, "keep_until_ms": _keep_until(each), **times})
-
-
-@statement
+@compiled
 def _close() -> Update:
-    return _one.values(is_open=False)
+    return _update_one.values(is_open=False)
 
 
-def close(ledger: Ledger, suppressions: Iterable[Suppression]) -> None:
+def close(db: WriteConnection, suppressions: Iterable[Suppression]) -> None:
     """They can no longer be in force, whatever a later timestamp says."""
     for each in suppressions:
-        ledger.execute(_close(), {"id": each.id})
+        db.execute(_close(), {"id": each.id})
 
 
 def cut_short(at: Any, now: Any) -> dict[str, Any]:
@@ -106,61 +102,60 @@ def cut_short(at: Any, now: Any) -> dict[str, Any]:
     return {"is_open": False, "until_ms": until, "keep_until_ms": now + KEPT_MS}
 
 
-@statement
+@compiled
 def _end_stops() -> Update:
-    # A daily cap's stop may be back with the very next message, and is not to be told after each word.
+    # A daily cap's stop may be back with the very next message, and is not to be told each time.
     subject = case((_row.reason == "runaway_daily", _row.subject), else_=null())
-    here = or_(_row.thread.is_(None), _row.thread == given("thread"))
+    is_here = or_(_row.thread.is_(None), matches(_row.thread))
     return (
         history.update()
-        .where(IS_LIVE_STOP, matching(history, "conversation channel"), here)
-        .where(_row.reason.not_in(("runaway_redelivery", "echo", "suspect")))
-        .values(subject=subject, **cut_short(given("time_ms"), given("now")))
+        .where(IS_LIVE_STOP, matches(_row.conversation, _row.channel), is_here)
+        .where(_row.reason.not_in(("runaway_redelivery", "runaway_silent", "echo", "suspect")))
+        .values(subject=subject, **cut_short(param("time_ms"), param("now")))
     )
 
 
-def end_stops(ledger: Ledger, key: Key, time_ms: int) -> None:
-    """End the stops in a place, for every account, and let a new one there be told."""
-    ledger.execute(_end_stops(), {**key, "time_ms": time_ms})
+def end_stops(db: WriteConnection, key: Key, time_ms: int) -> None:
+    """End the stops in a place that a person can end, for every account, and let a new one there be told."""
+    db.execute(_end_stops(), {**key, "time_ms": time_ms})
 
 
-@statement
-def _end_backstops(of_a_pair: bool) -> Update:
-    query = (
-        history.update().where(IS_OPEN, _row.kind == "backstop").values(cut_short(given("now"), given("now")))
-    )
-    return query.where(matching(history, PAIR)) if of_a_pair else query
-
-
-def end_backstops(ledger: Ledger, now: int, key: Key | None = None) -> None:
+def end_backstops(db: WriteConnection, now: int, key: Key | None = None) -> None:
     """Note that OpenClaw's own cooldown is over, for one pair or for all."""
-    ledger.execute(_end_backstops(key is not None), {**(key or {}), "now": now})
+    query = history.update().where(IS_OPEN, _row.kind == "backstop").values(cut_short(now, now))
+    if key is not None:
+        query = query.where(*(column == key.get(column.name) for column in pair_columns(history)))
+    db.connection.execute(query)
 
 
-@statement
+@compiled
 def _told() -> ClauseElement:
-    return select(_row.id, _row.seen_ms).where(matching(history, "subject"))
+    return select(_row.id, _row.seen_ms).where(matches(_row.subject))
 
 
-@statement
-def _see() -> Update:
-    return _one.values(seen_ms=given("t"), keep_until_ms=func.max(_row.keep_until_ms, given("now") + KEPT_MS))
+@compiled
+def _note_cause() -> Update:
+    keep_until = func.max(_row.keep_until_ms, param("now") + KEPT_MS)
+    return _update_one.values(seen_ms=param("t"), keep_until_ms=keep_until)
 
 
-@statement
+@compiled
 def _forget_telling() -> Update:
-    return _one.values(subject=null())
+    return _update_one.values(subject=null())
 
 
-def is_news(ledger: Ledger, subject: str, t: int, now: int) -> bool:
-    """Note that there is cause for a notice at `t`. It is news if never told, or after a quiet day."""
-    found = ledger.execute(_told(), {"subject": subject}).fetchall()
+def note_cause(db: WriteConnection, subject: str, t: int, now: int) -> bool:
+    """Note that there is cause for a notice at event time `t`. Returns whether that has been told.
+
+    After a day with no cause, it is news again.
+    """
+    found = db.execute(_told(), {"subject": subject}).fetchall()
     if not found:
-        return True
+        return False
     entry, seen_ms = found[0]
     if t - seen_ms >= DAY:
-        ledger.execute(_forget_telling(), {"id": entry})
-        return True
-    if t - seen_ms >= _SEEN_EVERY_MS or seen_ms > now:
-        ledger.execute(_see(), {"id": entry, "t": t if seen_ms <= now else now, "now": now})
-    return False
+        db.execute(_forget_telling(), {"id": entry})
+        return False
+    if t - seen_ms >= _SEEN_EVERY_MS:
+        db.execute(_note_cause(), {"id": entry, "t": t, "now": now})
+    return True

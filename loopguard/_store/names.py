@@ -8,38 +8,43 @@ from sqlalchemy.dialects.sqlite import insert
 
 from loopguard._model.time import DAY
 from loopguard._store.history import KEPT_MS
-from loopguard._store.ledger import Ledger
-from loopguard._store.statements import all_given, given, matching, statement
+from loopguard._store.statements import compiled, constant, is_alive, matches, param, params
 from loopguard._store.tables import names
+from loopguard._store.write_connection import WriteConnection
 
 Named = Literal["bot", "conversation"]
 Lookup = Callable[[str, Named, str], str | None]  # from a channel, a kind and an id
-_KEY = "channel kind id"
+_row = names.c
+_KEY = (_row.channel, _row.kind, _row.identifier)
 
 
-@statement
+@compiled
 def _save() -> Insert:
-    changes = {"name": given("name"), "keep_until_ms": given("now") + (KEPT_MS + DAY)}
-    # The same name is written again only once a day, to keep it from being pruned.
-    is_due = or_(names.c.name != given("name"), names.c.keep_until_ms < given("now") + KEPT_MS)
-    new = insert(names).values(**all_given(_KEY), **changes)
-    return new.on_conflict_do_update(_KEY.split(), set_=changes, where=is_due)
+    changes = {"name": param("name"), "keep_until_ms": param("now") + constant(KEPT_MS + DAY)}
+    # An unchanged name is written again only once a day, to keep it from being pruned.
+    is_due = or_(_row.name != param("name"), _row.keep_until_ms < param("now") + constant(KEPT_MS))
+    new = insert(names).inline().values(**params(*_KEY), **changes)
+    return new.on_conflict_do_update(list(_KEY), set_=changes, where=is_due)
 
 
-def save(ledger: Ledger, channel: str, kind: Named, identifier: str, name: str, now: int) -> None:
-    ledger.execute(_save(), {"channel": channel, "kind": kind, "id": identifier, "name": name, "now": now})
+def save(db: WriteConnection, channel: str, kind: Named, identifier: str, name: str, now: int) -> None:
+    db.execute(
+        _save(), {"channel": channel, "kind": kind, "identifier": identifier, "name": name, "now": now}
+    )
 
 
-@statement
+@compiled
 def _load() -> ClauseElement:
-    return select(select(names.c.name).where(matching(names, _KEY)).scalar_subquery())
+    return select(select(_row.name).where(matches(*_KEY), is_alive(names)).scalar_subquery())
 
 
-def load(ledger: Ledger, channel: str, kind: Named, identifier: str) -> str | None:
-    (name,) = ledger.execute(_load(), {"channel": channel, "kind": kind, "id": identifier}).fetchone()
-    return name if isinstance(name, str) else None
+def load(db: WriteConnection, channel: str, kind: Named, identifier: str, now: int) -> str | None:
+    values = {"channel": channel, "kind": kind, "identifier": identifier, "now": now}
+    name: str | None = db.execute(_load(), values).fetchone()[0]
+    return name
 
 
 def load_all(connection: Connection) -> Lookup:
-    known = {(row.channel, row.kind, row.id): str(row.name) for row in connection.execute(select(names))}
+    rows = connection.execute(select(*_KEY, _row.name))
+    known = {(channel, kind, identifier): str(name) for channel, kind, identifier, name in rows}
     return lambda channel, kind, identifier: known.get((channel, kind, identifier))

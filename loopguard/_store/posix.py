@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 try:
     import fcntl
@@ -30,6 +30,17 @@ def pauses(timeout: float) -> Iterator[bool]:
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
+def open_beside(path: Path, database: Path) -> BinaryIO:
+    """Open a file of ours beside the database, creating it for the database's owner if need be."""
+    is_new = not path.exists()
+    file = open(  # noqa: SIM115 - the caller closes it
+        path, "r+b", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600)
+    )
+    if is_new and database.exists():
+        give_to_owner_of(database, path)
+    return file
+
+
 class FileLock:
     """The lock that every loopguard writer takes, in a file beside the database.
 
@@ -41,12 +52,8 @@ class FileLock:
     def __init__(self, path: Path, database: Path) -> None:
         self.path = path
         self.is_new = not path.exists()
-        self.file = open(  # noqa: SIM115 - held until close()
-            path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o600)
-        )
+        self.file = open_beside(path, database)
         self._fd = self.file.fileno()
-        if self.is_new and database.exists():
-            give_to_owner_of(database, path)
         # Not a method: Python may raise KeyboardInterrupt on entering one, and the lock would stay held.
         self.release = partial(fcntl.flock, self._fd, fcntl.LOCK_UN)
 
@@ -60,6 +67,31 @@ class FileLock:
                 waits = waits or pauses(timeout)
                 if not next(waits, False):
                     return False
+
+    def write(self, note: bytes) -> None:
+        """Replace what the file holds. See `log_files.py`."""
+        with suppress(OSError):  # a full disk must not keep a guard from opening or closing
+            os.pwrite(self._fd, note, 0)
+            os.ftruncate(self._fd, len(note))
+
+
+def share(fd: int) -> None:
+    """Take a shared lock, which lasts until the file is closed or the process dies."""
+    fcntl.flock(fd, fcntl.LOCK_SH)
+
+
+def unshare(fd: int) -> None:
+    """Closing alone would leave the lock held by any child that was forked meanwhile."""
+    fcntl.flock(fd, fcntl.LOCK_UN)
+
+
+def is_last_to_share(fd: int) -> bool:
+    """Whether nobody else has a lock on the file. Any shared lock of ours may be gone afterwards."""
+    try:
+        fcntl.flock(fd, _AT_ONCE)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def sync(fd: int) -> None:
@@ -87,6 +119,11 @@ def give_to_owner_of(model: Path, path: Path) -> None:
 def is_stranger_to(status: os.stat_result) -> bool:
     """Whether files that SQLite made for us would shut the owner out. As root, it hands them over."""
     return os.geteuid() not in (0, status.st_uid)
+
+
+def may_write(path: Path) -> bool:
+    """Whether we may open the file for writing, and would leave nothing beside it that is not the owner's."""
+    return not is_stranger_to(path.stat()) and os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
 
 
 def is_ours(path: Path) -> bool:

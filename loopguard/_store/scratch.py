@@ -7,13 +7,12 @@ from typing import NamedTuple
 from sqlalchemy import ClauseElement, Column, Insert, Integer, MetaData, Table, Text, func, select
 
 from loopguard._model.message import Key
-from loopguard._store import migrate, posix
+from loopguard._store import posix
 from loopguard._store.connections import connect
-from loopguard._store.ledger import Ledger
 from loopguard._store.queries import PairKey
-from loopguard._store.statements import PAIR, all_given, statement
-
-_PAIR = PAIR.split()
+from loopguard._store.statements import compiled, pair_columns, params
+from loopguard._store.tables import pairs
+from loopguard._store.write_connection import WriteConnection
 
 
 class Judged(NamedTuple):
@@ -30,26 +29,30 @@ _judged = Table(
     "judged",
     MetaData(),
     Column("number", Integer, primary_key=True),
-    *(Column(name, Text) for name in _PAIR),
+    *(Column(column.name, Text) for column in pair_columns(pairs)),
     *(Column(name, Text if name == "event_id" else Integer) for name in Judged._fields),
 )
+_PAIR = pair_columns(_judged)
+_JUDGED = [_judged.c[name] for name in Judged._fields]
 
 
-@statement
+@compiled
 def _note() -> Insert:
-    return _judged.insert().values(all_given(" ".join([*_PAIR, *Judged._fields])))
+    return _judged.insert().inline().values(params(*_PAIR, *_JUDGED))
 
 
-@statement
+@compiled
 def _by_pair(ranked: bool) -> ClauseElement:
-    pair, row = [_judged.c[name] for name in _PAIR], _judged.c
+    row = _judged.c
     totals = (func.sum(row.suppressed), func.sum(row.would_stop), func.count()) if ranked else ()
-    ranks = [total.over(partition_by=pair).desc() for total in totals]
-    return select(*pair, *(row[name] for name in Judged._fields)).order_by(*ranks, *pair, row.number)
+    ranks = [total.over(partition_by=_PAIR).desc() for total in totals]
+    return select(*_PAIR, *_JUDGED).order_by(*ranks, *_PAIR, row.number)
 
 
-class Scratch(Ledger):
+class Scratch(WriteConnection):
     def __init__(self) -> None:
+        from loopguard._store import migrate
+
         connection = connect(None)
         with posix.no_fork:
             migrate.upgrade(connection)

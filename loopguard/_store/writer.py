@@ -2,26 +2,24 @@
 
 import logging
 import threading
+import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from loopguard._model.errors import StoreError
+from loopguard._model.errors import LoopguardError, StoreError
 from loopguard._store import faults, posix
-from loopguard._store.ledger import Ledger
-from loopguard._store.session import Session, Split
+from loopguard._store.open_database import OpenDatabase, Split
+from loopguard._store.write_connection import WriteConnection
 
 T = TypeVar("T")
 Ending = Literal["COMMIT", "ROLLBACK"]
 log = logging.getLogger("loopguard")
 
-_WAIT_TO_CLOSE = 1  # seconds
-
 
 class Writer:
-    """Connects on first use, and again whenever it has to.
+    """The one way into a writing transaction. It connects on first use, and again whenever it has to.
 
     A signal's exception, such as KeyboardInterrupt, can come after any call and on entering any Python
     function. So each lock is taken inside the `try` that lets it go, and each `finally` begins with the one
@@ -31,14 +29,11 @@ class Writer:
     def __init__(self, path: Path, timeout: float) -> None:
         self.path = path
         self.mutex = threading.RLock()  # unlike a plain Lock, only its owner can release it
+        self.is_closed = False
         self._timeout = timeout
-        self._session: Session | None = None
-        self._last_inode: int | None = None
-        self._closed = False
+        self._open: OpenDatabase | None = None  # the latest, even if it has been closed since
+        self._finalizer: weakref.finalize[..., Writer] | None = None
         posix.disconnect_before_fork(self)
-
-    def __del__(self) -> None:
-        self.disconnect()  # or the connection would wait for the garbage collector, and might cross a fork
 
     def create(self) -> str | None:
         """Open now, creating the file if there is none. Returns the revision that the file had."""
@@ -47,7 +42,10 @@ class Writer:
             return self._connect(self._timeout, create=True).found_revision
 
     def run(
-        self, work: Callable[[Ledger], T], end: Ending | None = "COMMIT", timeout: float | None = None
+        self,
+        work: Callable[[WriteConnection], T],
+        end: Ending | None = "COMMIT",
+        timeout: float | None = None,
     ) -> T:
         """Run `work` in a transaction that finishes with `end`; with no `end`, under the locks alone."""
         if timeout is None:
@@ -58,12 +56,20 @@ class Writer:
             try:
                 while True:
                     try:
-                        return self._transact(self._session or self._reconnect(timeout), work, end, timeout)
-                    except _NotIntact:
-                        self._drop_session()
-            except faults.FAULTS as error:
+                        opened = self._open
+                        if opened is None or opened.is_closed:
+                            opened = self._reconnect(timeout)
+                        return self._transact(opened, work, end, timeout)
+                    except _FilesChanged:
+                        self.disconnect(is_saved=True)
+            except LoopguardError:
+                raise
+            except Exception as error:
                 self.disconnect()
                 raise faults.explain(self.path, error) from error
+            except BaseException:
+                self.disconnect()  # an interrupt may have left SQLAlchemy's own state half changed
+                raise
         finally:
             try:  # noqa: SIM105 - suppress() is a Python function
                 self.mutex.release()
@@ -72,72 +78,72 @@ class Writer:
 
     def close(self) -> None:
         with self.mutex:
-            self._closed = True
+            self.is_closed = True
             self.disconnect()
 
-    def disconnect(self) -> None:
-        try:
-            with suppress(*faults.FAULTS):
-                session = self._session
-                if session and not session.is_intact() and session.lock.acquire(_WAIT_TO_CLOSE):
-                    session.give_up()  # or what only a deleted log holds would be lost
-        finally:
-            self._drop_session()
+    def disconnect(self, is_saved: bool = False) -> None:
+        with self.mutex:
+            if self._open and self._finalizer and self._finalizer.detach():
+                self._open.close(is_saved)
 
     def _transact(
-        self, session: Session, work: Callable[[Ledger], T], end: Ending | None, timeout: float
+        self, opened: OpenDatabase, work: Callable[[WriteConnection], T], end: Ending | None, timeout: float
     ) -> T:
-        ledger = session.ledger
+        db = opened.db
         try:
-            if not session.lock.acquire(timeout):
+            if not opened.lock.acquire(timeout):
                 raise faults.fault(self.path, faults.LOCKED)
-            if not session.is_intact():
-                session.give_up()
-                raise _NotIntact
+            if not opened.is_intact():
+                raise _FilesChanged if opened.save_log() else faults.fault(self.path, faults.SPLIT)
             if end is None:
-                return work(ledger)
+                return work(db)
             try:
-                ledger.begin(timeout)
-                result = work(ledger)
-                ledger.execute(end)
+                db.begin(timeout)
+                result = work(db)
+                db.execute(end)
             finally:
-                ledger.driver.rollback()
+                db.driver.rollback()
         finally:
-            session.lock.release()
-        if ledger.must_sync and end == "COMMIT":
-            posix.sync(session.wal_fd)
+            opened.lock.release()
+        if db.must_sync and end == "COMMIT":
+            posix.sync(opened.wal_fd)
         return result
 
-    def _reconnect(self, timeout: float) -> Session:
-        if self._closed:
+    def _reconnect(self, timeout: float) -> OpenDatabase:
+        if self.is_closed:
             raise StoreError(f"This guard on {self.path} is closed.")
-        before = self._last_inode
+        before = self._open
         if not self.path.exists() or not self.path.stat().st_size:
             raise faults.fault(self.path, faults.GONE) if before else faults.missing(self.path)
-        session = self._connect(timeout, create=False)
-        if before not in (None, session.inode):
+        opened = self._connect(timeout, create=False)
+        if before and before.inode != opened.inode:
             log.warning("%s was replaced by another file; going on with what that one holds.", self.path)
-        return session
+        return opened
 
-    def _connect(self, timeout: float, create: bool) -> Session:
+    def _connect(self, timeout: float, create: bool) -> OpenDatabase:
+        known_inodes = self._open.log_inodes if self._open else None
         for _ in chain([None], posix.pauses(timeout)):
             try:
-                self._session = session = Session(self.path, timeout, create)
+                opened = OpenDatabase(self.path, timeout, create, known_inodes)
             except Split:
                 continue
-            except faults.FAULTS as error:
+            except Exception as error:
                 raise faults.explain(self.path, error) from error
-            self._last_inode = session.inode
-            return session
+            # A guard that is never closed is closed when it is dropped, or else at exit.
+            self._finalizer = weakref.finalize(self, _close_unless_busy, opened, self.mutex)
+            self._open = opened
+            return opened
         raise faults.fault(self.path, faults.SPLIT)
 
-    def _drop_session(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            # The checkpoint on closing needs no lock of ours: SQLite runs it only with the file to itself.
-            with suppress(*faults.FAULTS):
-                session.close()
+
+def _close_unless_busy(opened: OpenDatabase, mutex: "threading.RLock") -> None:
+    """At exit, a daemon thread may be in the middle of a transaction."""
+    if mutex.acquire(timeout=1):
+        try:
+            opened.close()
+        finally:
+            mutex.release()
 
 
-class _NotIntact(Exception):
-    """One of the files is no longer the one that is open."""
+class _FilesChanged(Exception):
+    """One of the files is no longer the one that is open, so the transaction needs a new connection."""

@@ -1,7 +1,8 @@
 """Pure functions from a platform's payload to `PairFacts`.
 
 Each takes bots', people's and our own messages alike, returns None for what is not a new message, and
-raises `InputError`, naming the field, for a payload of the wrong shape.
+raises `InputError`, naming the field, for a payload of the wrong shape. With `edits=True`, the adapters of
+platforms that deliver edits return facts for those too.
 """
 
 from loopguard.adapters._discord import discord

@@ -16,16 +16,22 @@ _SHOWN = {
 }
 
 
-def discord(payload: object, *, self_id: str | int, account_id: str | int = "default") -> PairFacts | None:
+def discord(
+    payload: object, *, self_id: str | int, account_id: str | int = "default", edits: bool = False
+) -> PairFacts | None:
     """Facts from a gateway frame, a bare message, or a discord.py `Message`. `self_id` is our user id."""
     if type(payload) is not dict and hasattr(payload, "author"):
         payload = _as_wire(payload)
     message, me = Fields(payload, "discord payload: "), as_id(self_id, "self_id")
+    is_update = False
     if message.optional("op", int) is not None:
-        if message.get("op") != 0 or message.text("t") != "MESSAGE_CREATE":
+        event = message.text("t") if message.get("op") == 0 else None
+        if event not in ("MESSAGE_CREATE", "MESSAGE_UPDATE"):
             return None
-        message = message.child("d")
-    if message.get("edited_timestamp") is not None:
+        message, is_update = message.child("d"), event == "MESSAGE_UPDATE"
+    is_edit = is_update or message.get("edited_timestamp") is not None
+    # An update that only adds a link's preview may not say whose message it is.
+    if is_edit and not (edits and message.get("author")):
         return None
     author, kind = message.child("author"), message.optional("type", int) or _ORDINARY
     is_new = kind in (_ORDINARY, _REPLY) or (kind in _COMMAND_RESPONSES and not message.get("guild_id"))
@@ -44,7 +50,8 @@ def discord(payload: object, *, self_id: str | int, account_id: str | int = "def
         receiver_id=me,
         sender_is_bot=is_bot,
         event_id=message.id("id"),
-        timestamp_ms=message.iso_time("timestamp"),
+        timestamp_ms=message.iso_time("edited_timestamp" if is_edit else "timestamp"),
+        edited=is_edit,
         text=joined(
             message.optional("content", str),
             *(text for part, keys in _SHOWN.items() for text in texts_in(message.get(part), keys)),
@@ -69,7 +76,7 @@ def _as_wire(message: Any) -> dict[str, Any]:
     def dicts(owner: Any, name: str) -> list[Any]:
         return [each.to_dict() for each in getattr(owner, name, None) or ()]
 
-    created, poll = attribute("created_at"), attribute("poll")
+    created, edited, poll = attribute("created_at"), attribute("edited_at"), attribute("poll")
     return {
         "author": {name: attribute(f"author.{name}") for name in ("id", "bot", "system")}
         | {"username": attribute("author.display_name")},
@@ -78,7 +85,7 @@ def _as_wire(message: Any) -> dict[str, Any]:
         "guild_id": attribute("guild.id"),
         "type": attribute("type.value"),
         "timestamp": created and str(created),
-        "edited_timestamp": attribute("edited_at"),
+        "edited_timestamp": edited and str(edited),
         "message_reference": {"message_id": attribute("reference.message_id")},
         "poll": poll and {"text": [poll.question, *(answer.text for answer in poll.answers)]},
         "message_snapshots": [

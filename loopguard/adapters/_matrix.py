@@ -29,6 +29,7 @@ def matrix(
     account_id: str | int = "default",
     bot_ids: Collection[str] = (),
     room_id: str | None = None,
+    edits: bool = False,
 ) -> PairFacts | None:
     """Facts from a decrypted room event, or the response to our own post; as on the wire, or as matrix-nio's
     object. `self_id` is our user id.
@@ -64,8 +65,12 @@ def matrix(
     content = event.child("content")
     msgtype, relation = content.first_text("msgtype"), content.get("m.relates_to")
     relation = relation if isinstance(relation, dict) else {}
-    if relation.get("rel_type") == "m.replace" or (msgtype or "").startswith(_SYSTEM):
+    is_edit = relation.get("rel_type") == "m.replace"
+    if (is_edit and not edits) or (msgtype or "").startswith(_SYSTEM):
         return None
+    if is_edit and isinstance(content.get("m.new_content"), dict):
+        content = content.child("m.new_content")
+        msgtype = content.first_text("msgtype") or msgtype
 
     sender = event.id("sender")
     answered = None if relation.get("is_falling_back") is True else relation.get("m.in_reply_to")
@@ -76,7 +81,8 @@ def matrix(
         sender_id=sender,
         receiver_id=me,
         sender_is_bot=sender == me or sender in bot_ids or msgtype == "m.notice",
-        event_id=event.id("event_id"),
+        event_id=(is_edit and _event_named(relation)) or event.id("event_id"),
+        edited=is_edit,
         timestamp_ms=event.time("origin_server_ts"),
         text=_text(content, msgtype, is_reply="m.in_reply_to" in relation),
         bots_named=bool(bot_ids),

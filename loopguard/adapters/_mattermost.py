@@ -7,17 +7,23 @@ _NOTICES = ("system_", "add_bot_teams_channels")
 _AUTOMATED = ("from_bot", "from_webhook", "from_plugin")
 
 
-def mattermost(payload: object, *, self_id: str, account_id: str | int = "default") -> PairFacts | None:
+def mattermost(
+    payload: object, *, self_id: str, account_id: str | int = "default", edits: bool = False
+) -> PairFacts | None:
     """Facts from a websocket frame, as JSON text or decoded, or a bare post. `self_id` is our user id."""
     frame = Fields({"frame": payload}, "mattermost ").embedded("frame")
     if frame.get("event") is None and frame.get("create_at") is not None:
         post = data = frame
-    elif frame.get("seq_reply") is not None or frame.text("event") != "posted":
+    elif frame.get("seq_reply") is not None or frame.text("event") not in (
+        "posted",
+        *["post_edited"] * edits,
+    ):
         return None
     else:
         data = frame.child("data")
         post = data.embedded("post")
-    if (post.optional("type", str) or "").startswith(_NOTICES) or (post is frame and post.get("edit_at")):
+    is_edit = bool(post.get("edit_at")) if post is frame else frame.get("event") == "post_edited"
+    if (post.optional("type", str) or "").startswith(_NOTICES) or (is_edit and not edits):
         return None
     props = post.child_or_empty("props")
     return PairFacts(
@@ -31,7 +37,8 @@ def mattermost(payload: object, *, self_id: str, account_id: str | int = "defaul
         receiver_id=as_id(self_id, "self_id"),
         sender_is_bot=any(props.get(key) in ("true", True) for key in _AUTOMATED),
         event_id=post.id("id"),
-        timestamp_ms=post.time("create_at"),
+        timestamp_ms=post.time("edit_at" if post.get("edit_at") and is_edit else "create_at"),
+        edited=is_edit,
         text=joined(post.optional("message", str), *slack_style_attachments(props.get("attachments"))),
         thread_id=post.optional_id("root_id"),
         sender_name=props.first_text("override_username") or data.first_text("sender_name"),

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 from loopguard._model.facts import PairFacts, as_id
@@ -13,12 +14,19 @@ _SLACKBOT, _SLACK_ITSELF = (
 
 
 def slack(
-    payload: object, *, self_id: str, account_id: str | int = "default", self_user_id: str | None = None
+    payload: object,
+    *,
+    self_id: str,
+    account_id: str | int = "default",
+    self_user_id: str | None = None,
+    self_app_id: str | None = None,
+    edits: bool = False,
 ) -> PairFacts | None:
     """Facts from a Socket Mode frame, an Events API body, a bare event, or the response to our own post.
 
     `self_id` is our bot id (`B...`), so that both directions name the same pair. `self_user_id` (`U...`)
-    also recognises our posts that carry no bot id.
+    also recognises our posts that carry no bot id. `self_app_id` (`A...`) recognises people who post through
+    our app; only a bare event lacks it.
     """
     event = Fields(payload if type(payload) is dict else getattr(payload, "data", payload), "slack payload: ")
     me = as_id(self_id, "self_id")
@@ -27,21 +35,45 @@ def slack(
     if event.text("type") == "events_api":
         event = event.child("payload")
     if event.text("type") == "event_callback":
+        self_app_id = self_app_id or event.first_text("api_app_id")
+        self_user_id = self_user_id or _our_user_in(event)
         event = event.child("event")
-    kind, subtype = event.text("type"), event.optional("subtype", str)
+    kind = event.text("type")
     if kind not in ("message", "app_mention"):
         if not kind.replace("_", "").isalnum() or not kind.islower():
             raise event.wrong("type", "a Slack event type")
         return None
-    if subtype not in _NEW_MESSAGES or event.get("user") == _SLACK_ITSELF:
+    is_edit = edits and event.get("subtype") == "message_changed"
+    message = event.child("message") if is_edit else event
+    subtype = message.optional("subtype", str)
+    if subtype not in _NEW_MESSAGES or message.get("user") == _SLACK_ITSELF:
         return None
 
-    user, bot = event.optional_id("user"), event.optional_id("bot_id")
+    user, bot = message.optional_id("user"), message.optional_id("bot_id")
     if bot is None and user is None and subtype in _AUTOMATED:  # as old integrations post
-        bot = event.optional_id("app_id") or event.optional_id("username")
-    sender = me if user is not None and user in (me, self_user_id) else bot or event.id("user")
+        bot = message.optional_id("app_id") or message.optional_id("username")
+    is_ours = user is not None and user in (me, self_user_id)
+    # Slack gives the app's bot id to whatever is posted with a person's token, too.
+    is_through_our_app = user is not None and self_app_id is not None and message.get("app_id") == self_app_id
+    if is_through_our_app and not is_ours and (self_user_id is not None or bot != me):
+        bot, subtype = None, None
+    sender = me if is_ours else bot or message.id("user")
     is_bot = bot is not None or subtype in _AUTOMATED or user == _SLACKBOT
-    return _facts(event, event.id("channel"), event, sender, is_bot, me, account_id)
+    facts = _facts(message, event.id("channel"), message, sender, is_bot, me, account_id)
+    return replace(facts, edited=True, timestamp_ms=_time(event)) if is_edit else facts
+
+
+def _our_user_in(envelope: Fields) -> str | None:
+    authorizations = envelope.get("authorizations")
+    first = authorizations[0] if isinstance(authorizations, list) and authorizations else None
+    return (
+        Fields(first, "").first_text("user_id") if isinstance(first, dict) and first.get("is_bot") else None
+    )
+
+
+def _time(event: Fields) -> int | None:
+    has_event_time = "." in str(event.get("event_ts"))  # some of Slack's own samples drop the point
+    return event.time("event_ts" if has_event_time else "ts", 1000)
 
 
 def _our_post(response: Fields, me: str, account_id: str | int) -> PairFacts | None:
@@ -56,7 +88,6 @@ def _facts(
     message: Fields, channel: str, stamps: Fields, sender: str, is_bot: bool, me: str, account_id: str | int
 ) -> PairFacts:
     thread = message.optional_id("thread_ts")
-    has_event_time = "." in str(stamps.get("event_ts"))  # some of Slack's own samples drop the point
     return PairFacts(
         channel="slack",
         account_id=account_id,
@@ -66,7 +97,7 @@ def _facts(
         sender_is_bot=is_bot,
         # One post can arrive as both a message and a mention, under two envelope ids.
         event_id=f"{channel}:{stamps.id('ts')}",
-        timestamp_ms=stamps.time("event_ts" if has_event_time else "ts", 1000),
+        timestamp_ms=_time(stamps),
         text=_text(message),
         thread_id=thread and f"{channel}:{thread}",
         sender_name=message.first_text(

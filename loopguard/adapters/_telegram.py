@@ -9,6 +9,7 @@ _TELEGRAM_ITSELF = "777000"
 STAND_INS = ("1087968824", "136817688", _TELEGRAM_ITSELF)
 
 _NEW_MESSAGES = ("message", "channel_post", "business_message", "guest_message")
+_EDITS = ("edited_message", "edited_channel_post", "edited_business_message")
 _WITH_WORDS = ("rich_message", "poll", "checklist", "game", "venue", "invoice", "sticker", "reply_markup")
 _SHOWN = ("text", "caption", "question", "title", "description", "address", "emoji", "summary", "expression")
 # What someone can say. A message with none of these is a service message: a join, a pin, a new title.
@@ -18,7 +19,9 @@ _CONTENT = (
 )
 
 
-def telegram(payload: object, *, self_id: str | int, account_id: str | int = "default") -> PairFacts | None:
+def telegram(
+    payload: object, *, self_id: str | int, account_id: str | int = "default", edits: bool = False
+) -> PairFacts | None:
     """Facts from an update, a bare message or the response to our own post; as on the wire, or as
     python-telegram-bot's or aiogram's object. `self_id` is our id from `getMe`."""
     message, me = Fields(_as_wire(payload), "telegram payload: "), as_id(self_id, "self_id")
@@ -28,12 +31,13 @@ def telegram(payload: object, *, self_id: str | int, account_id: str | int = "de
             return None
         message = message.child("result")
     elif message.get("update_id") is not None:
-        key = next((key for key in _NEW_MESSAGES if message.get(key) is not None), None)
+        key = next((key for key in _NEW_MESSAGES + _EDITS * edits if message.get(key) is not None), None)
         if key is None:
             return None
         message = message.child(key)
     chat, number = message.child("chat").id("id"), message.id("message_id")
-    if message.get("edit_date") or not any(message.get(key) is not None for key in _CONTENT):
+    is_edit = bool(message.get("edit_date"))
+    if (is_edit and not edits) or not any(message.get(key) is not None for key in _CONTENT):
         return None
     sender, is_bot = (me, True) if is_response else _sender(message, chat)
     if sender == _TELEGRAM_ITSELF:
@@ -50,7 +54,8 @@ def telegram(payload: object, *, self_id: str | int, account_id: str | int = "de
         receiver_id=me,
         sender_is_bot=is_bot,
         event_id=None if number == "0" else f"{chat}:{number}",  # 0 is given to many messages
-        timestamp_ms=message.time("date", 1000),
+        timestamp_ms=message.time("edit_date" if is_edit else "date", 1000),
+        edited=is_edit,
         text=joined(
             message.optional("text", str) or message.optional("caption", str),
             *(text for part in _WITH_WORDS for text in texts_in(message.get(part), _SHOWN)),
@@ -70,7 +75,12 @@ def _sender(message: Fields, chat: str) -> tuple[str, bool]:
     """Its id, and whether it is a bot."""
     if message.get("sender_business_bot") is not None:  # `from` is then the person that the bot speaks for
         return message.child("sender_business_bot").id("id"), True
-    is_automatic = message.get("is_automatic_forward") is True or message.get("is_from_offline") is True
+    # `is_from_offline` marks both a person's scheduled message and a Business account's away or greeting
+    # message. Those two are sent only in private chats, so anywhere else it is the person's own.
+    may_be_away_message = (
+        message.get("is_from_offline") is True and message.child("chat").get("type") == "private"
+    )
+    is_automatic = message.get("is_automatic_forward") is True or may_be_away_message
     has_author = message.get("from") is not None
     if message.get("sender_chat") is not None:
         # Only in a channel may `from` be the real author. Elsewhere it is a stand-in, flagged as a bot.

@@ -17,10 +17,6 @@ class _Main(click.Group):
             return super().invoke(ctx)
         except LoopguardError as error:
             raise click.ClickException(str(error)) from error
-        except ImportError as error:
-            if error.name != "fcntl":  # that one says that Windows needs WSL
-                raise
-            raise click.ClickException(str(error)) from error
 
 
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})

@@ -50,6 +50,7 @@ def install(yes: bool, enforce: bool, watch: bool, db: str | None) -> None:
     click.echo(
         "Installed. Check it with `loopguard openclaw status`; if that gets no answer, restart the gateway."
     )
+    click.echo(change.owner_problem or "To see that notices reach you, run `loopguard openclaw test`.")
 
 
 @openclaw.command()
@@ -86,6 +87,7 @@ def status(as_json: bool) -> None:
     else:
         last = found.last_decision_ms
         rows = [
+            *([("Owner", found.owner_problem)] if found.owner_problem else []),
             ("Guard", "live" if found.live else "NOT HEALTHY" if found.child_pid else "NOT LIVE"),
             ("Plugin", "loaded" if found.plugin_loaded else "no sign of it"),
             ("Child", f"running, pid {found.child_pid}" if found.child_pid else "no sign of it"),
@@ -97,7 +99,8 @@ def status(as_json: bool) -> None:
                 "Last decision",
                 f"{format_time(last)}, {format_duration(now_ms() - last)} ago" if last else "none",
             ),
-            *([("Mode", found.mode), ("Owner", found.told)] if found.mode else []),
+            *([("Mode", found.mode)] if found.mode else []),
+            *([("Owner", found.told)] if found.told and not found.owner_problem else []),
             *(("Replies", f"{printable(channel)}: {seen}") for channel, seen in found.replies.items()),
             *(
                 ("Suppressed", each)
@@ -109,6 +112,26 @@ def status(as_json: bool) -> None:
         ]
         click.echo("\n".join(f"{name + ':':15}{text}" for name, text in rows))
     sys.exit(not found.live)
+
+
+@openclaw.command()
+@options.as_json
+@options.profile
+def test(as_json: bool) -> None:
+    """Send a notice through the running gateway. Exits with 1 unless it arrives and a reply would be heard.
+
+    Example: loopguard openclaw test
+    """
+    from loopguard.openclaw import send_test_notice
+
+    results = send_test_notice()
+    if as_json:
+        print_json({"targets": results})
+    for each in () if as_json else results:
+        click.echo(f"The notice to {each.target} " + (f"failed: {each.error}" if each.error else "arrived."))
+        problem = each.reply_problem
+        click.echo("A command in reply would " + (f"not be heard: {problem}" if problem else "be heard."))
+    sys.exit(any(each.error or each.reply_problem for each in results))
 
 
 def _confirm(change: "Change", yes: bool) -> None:

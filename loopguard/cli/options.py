@@ -95,10 +95,13 @@ native = _all_of(
         "--bot-id", "bot_ids", metavar="ID", multiple=True, help="A sender that is a bot. Repeatable."
     ),
     click.option("--room-id", metavar="ID", help="The room, for Matrix events that lack one."),
+    click.option("--edits", is_flag=True, help="Judge edits too. Give this if your bot answers them."),
 )
 
 
-def adapter(platform: str | None, bot_ids: tuple[str, ...], **given: str | None) -> "Adapter | None":
+def adapter(
+    platform: str | None, bot_ids: tuple[str, ...], edits: bool, **given: str | None
+) -> "Adapter | None":
     """The function that the `native` options ask for; None if the lines are facts."""
     try:
         keywords: dict[str, Any] = {
@@ -107,11 +110,15 @@ def adapter(platform: str | None, bot_ids: tuple[str, ...], **given: str | None)
     except InputError as error:
         raise click.UsageError(str(error)) from None
     if platform is None:
-        if keywords or bot_ids:
-            raise click.UsageError("--self-id, --account, --bot-id and --room-id go with --from.")
+        if keywords or bot_ids or edits:
+            raise click.UsageError("--self-id, --account, --bot-id, --room-id and --edits go with --from.")
         return None
     if "self_id" not in keywords:
         raise click.UsageError("--from needs --self-id, the id of the bot that receives the messages.")
+    if edits:
+        if platform in ("feishu", "googlechat"):
+            raise click.UsageError(f"--edits does not go with --from {platform}, whose edits are not read.")
+        keywords["edits"] = True
     if platform == "matrix":
         return partial(loopguard.adapters.matrix, bot_ids=frozenset(bot_ids), **keywords)
     if "room_id" in keywords:

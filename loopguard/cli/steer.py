@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import loopguard
-from loopguard._model.wording import describe_hold, describe_mark, describe_release
+from loopguard._prose.reports import describe_hold, describe_mark, describe_release
 from loopguard.cli import options
 from loopguard.cli.output import print_json
 
@@ -67,21 +67,23 @@ def release(db: str, as_json: bool, **selection: Any) -> None:
 
 @click.command()
 @click.argument("sender", required=False)
-@click.argument("kind", type=click.Choice(["bot", "exempt", "clear"]), required=False)
+@click.argument("kind", type=click.Choice(["bot", "exempt", "person", "clear"]), required=False)
 @click.option("--channel", metavar="NAME", help="The sender's channel, like slack.")
 @options.db
 @options.as_json
 def mark(sender: str | None, kind: Any, channel: str | None, db: str, as_json: bool) -> None:
-    """Say that SENDER is a bot or an exempt feed, or clear that. With no SENDER, list the marks.
+    """Say that SENDER is a bot, an exempt feed or a person, or clear that. With no SENDER, list the marks.
 
-    Does what botIds and exemptIds do, with no config edit. Takes effect at once in running guards.
+    Does what botIds, exemptIds and personIds do, with no config edit. Takes effect at once in running guards.
 
     Example: loopguard mark U0123 bot --channel slack
     """
     with loopguard.Database(db) as database:
         if sender is not None:
             if kind is None or channel is None:
-                raise click.UsageError("Say bot, exempt or clear after the sender, and give its --channel.")
+                raise click.UsageError(
+                    "Say bot, exempt, person or clear after the sender, and give its --channel."
+                )
             database.mark(sender, kind, channel=channel)
         marks = database.marks(channel)
     if as_json:

@@ -14,7 +14,7 @@ from loopguard._model.decisions import Notice
 from loopguard._model.facts import printable
 from loopguard._model.reports import HistoryEntry, Hold, PairStatus, Usage
 from loopguard._model.time import format_duration, format_time
-from loopguard._model.wording import (
+from loopguard._prose.reports import (
     HOW_TO_ENFORCE,
     WHY,
     count,
@@ -33,7 +33,7 @@ _COLOURS = {
     "held": "magenta",
     "hold": "magenta",
     "filtered": "yellow",
-    **dict.fromkeys(("would_stop", "warning", "suspect", "blind"), "yellow"),
+    **dict.fromkeys(("would_stop", "warning", "suspect", "blind", "summary"), "yellow"),
 }
 _BAR = 10
 _HEIGHTS = "▁▂▃▄▅▆▇█"
@@ -157,7 +157,8 @@ def _gauges(pair: PairStatus) -> tuple[Text, Text]:
         bar = ("█" * filled, "red" if used >= size else "green"), ("░" * (_BAR - filled), "dim")
         return Text.assemble(*bar, f"\n{used}/{size} {caption}")
 
-    budget = gauge(pair.used, pair.budget, f"in {format_duration(pair.window_seconds * 1000)}")
+    window = format_duration(pair.window_seconds * 1000)
+    budget = gauge(pair.used, pair.budget, f"in {window}") if pair.budget else Text()
     return budget, gauge(pair.turns, pair.max_turns, "turns") if pair.max_turns else Text()
 
 

@@ -66,7 +66,7 @@ class Protection:
         if facts is None or _is_ours(facts):
             return self._let_through(facts)
         with self._dropping_on_fault():
-            return self._judged(facts, self._guard._check(facts, self._wait).decision.should_reply)
+            return self._judged(facts, self._guard.check(facts, timeout=self._wait).should_reply)
         return None
 
     async def ascreen(self, read: Read) -> Admitted | None:
@@ -74,21 +74,21 @@ class Protection:
         if facts is None or _is_ours(facts):
             return self._let_through(facts)
         with self._dropping_on_fault():
-            return self._judged(facts, (await self._guard._acheck(facts, self._wait)).should_reply)
+            return self._judged(facts, (await self._guard.acheck(facts, timeout=self._wait)).should_reply)
         return None
 
     def report(self, read: Read, handled: Admitted | None = None) -> None:
         if answer := self._as_answer(_read(read), handled or _handling.get()):
             with handling(None):  # what `on_notice` posts is no answer
-                self._guard._check(answer, self._wait)
+                self._guard.check(answer, timeout=self._wait)
 
     async def areport(self, read: Read, handled: Admitted | None = None) -> None:
         if answer := self._as_answer(_read(read), handled or _handling.get()):
-            await self._guard._acheck(answer, self._wait)
+            await self._guard.acheck(answer, timeout=self._wait)
 
     @property
     def _wait(self) -> float:
-        return min(_WAIT_WHILE_FAULTY if self._is_faulty else _WAIT, self._guard._timeout)
+        return min(_WAIT_WHILE_FAULTY if self._is_faulty else _WAIT, self._guard.timeout)
 
     @contextmanager
     def _dropping_on_fault(self) -> Iterator[None]:

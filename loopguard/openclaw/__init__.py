@@ -1,6 +1,10 @@
-"""Running inside an OpenClaw gateway: the plugin, its Python child, and their installation."""
+"""Running inside an OpenClaw gateway.
 
-from loopguard.openclaw.install import Change, plan_install, plan_uninstall
-from loopguard.openclaw.status import Status, status
+There are two programs here. `installer/` is what `loopguard openclaw ...` runs. `child/` is the process that
+the gateway starts, through the small plugin in `plugin/`. The modules beside them are what the two share.
+"""
 
-__all__ = ["Change", "Status", "plan_install", "plan_uninstall", "status"]
+from loopguard.openclaw.installer.install import Change, plan_install, plan_uninstall
+from loopguard.openclaw.installer.status import NoticeTest, Status, send_test_notice, status
+
+__all__ = ["Change", "NoticeTest", "Status", "plan_install", "plan_uninstall", "send_test_notice", "status"]

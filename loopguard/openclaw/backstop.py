@@ -7,7 +7,7 @@ where they are and apply to both guards. These functions only plan; nothing here
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopguard._config import Config
 from loopguard._config.blocks import BLOCK, MAX_WHOLE, OPENCLAW_KEYS, KeyPath, spell
@@ -41,15 +41,21 @@ class Plan:
 
 
 def install(config: Config) -> Plan:
-    plan = Plan(overlay=as_mapping(config.overlay))
+    plan, record = Plan(overlay=as_mapping(config.overlay)), _record(config)
     budgets = {level.path: (level, budget) for level, budget in _wanted(config, BUDGET)}
     for path, (level, budget) in budgets.items():
+        was_set = budget is not None
         if path == _DEFAULTS:
             budget = budget or _BUILT_IN_BUDGET
         plan.set_native(level, BUDGET, budget and loosened(budget))
         if budget:
             place(plan.overlay, (*path, BLOCK))[BUDGET] = budget
-            plan.record.append({"path": list(path), BUDGET: loosened(budget)})
+            entry = {"path": list(path), BUDGET: loosened(budget), "wasSet": was_set}
+            written, native = record.get(path), _value(level, BUDGET)
+            is_ours = written and native in (written.budget, written.earlier_budget)
+            if is_ours and native not in (None, loosened(budget)):
+                entry["earlier"] = native
+            plan.record.append(entry)
             plan.lines.append(
                 f"{spell(('channels', *path))}: loopguard allows {budget} a window; "
                 f"the built-in guard, as a backstop, {loosened(budget)}."
@@ -97,19 +103,12 @@ def covers(channel: str) -> bool:
     return _takes_blocks(channel) or channel in _SHARED_DEFAULTS_ONLY
 
 
-def record_from(config: Config) -> list[dict[str, Any]]:
-    """What `install` must have written, for saved settings that come with no record of it."""
-    return [
-        {"path": list(level.path), BUDGET: _value(level, BUDGET)}
-        for level, wanted in _wanted(config, BUDGET)
-        if wanted and _value(level, BUDGET) == loosened(wanted)
-    ]
-
-
 def warnings(config: Config) -> list[str]:
     """Where the built-in guard would trip first, or an edit to its settings is hidden from loopguard."""
     built_in = built_in_guard(config)
-    written = {spell(("channels", *path, BLOCK, BUDGET)): value for path, value in _record(config).items()}
+    written = {
+        spell(("channels", *path, BLOCK, BUDGET)): value.budget for path, value in _record(config).items()
+    }
     found = []
     for channel in (*filter(_takes_blocks, CHANNELS), *_SHARED_DEFAULTS_ONLY):
         if channel not in config.native:
@@ -164,9 +163,23 @@ def _value(level: Level, key: str) -> Any:
     return level.block[key].value if level.block and key in level.block else None
 
 
-def _record(config: Config) -> dict[KeyPath, object]:
+class _Written(NamedTuple):
+    """What `install` recorded of one place."""
+
+    budget: object  # that it gave the built-in guard
+    earlier_budget: (
+        object  # that an earlier `install` had given it, and is still there if this one was cut short
+    )
+    is_operators: bool  # the operator had written a budget there, rather than leaving it to the default
+
+
+def _record(config: Config) -> dict[KeyPath, _Written]:
     entries = config.backstop if isinstance(config.backstop, list) else []
-    return {tuple(map(str, path)): each.get(BUDGET) for each in entries if (path := dig(each, ("path",)))}
+    return {
+        tuple(map(str, path)): _Written(each.get(BUDGET), each.get("earlier"), each.get("wasSet") is True)
+        for each in entries
+        if (path := dig(each, ("path",)))
+    }
 
 
 def _wanted(config: Config, key: str) -> Iterator[tuple[Level, Any]]:
@@ -175,7 +188,16 @@ def _wanted(config: Config, key: str) -> Iterator[tuple[Level, Any]]:
     record = _record(config) if key == BUDGET else {}
     for level in _sites(config.native):
         native, overlaid = _value(level, key), dig(overlay, (*level.path, BLOCK, key))
-        if level.path in record:  # an edit since then is the operator's latest word
-            yield level, overlaid if native in (None, record[level.path]) else native
-        else:
+        written = record.get(level.path)
+        if written is None:
             yield level, native if overlaid is None else overlaid
+            continue
+        # An edit to the built-in guard's budget is the operator's latest word, unless the overlay was edited
+        # too. Then it was only raised to stay out of the overlay's way.
+        is_native_edited = native not in (None, written.budget, written.earlier_budget)
+        is_overlay_edited = overlaid is not None and loosened(overlaid) != written.budget
+        wanted = native if is_native_edited and not is_overlay_edited else overlaid
+        is_only_the_default = (
+            level.path == _DEFAULTS and wanted == _BUILT_IN_BUDGET and not written.is_operators
+        )
+        yield level, None if is_only_the_default else wanted

@@ -15,11 +15,39 @@ T = TypeVar("T")
 log = logging.getLogger("loopguard")
 
 SHIPPED_PLUGIN = Path(__file__).with_name("plugin")
-SENDERS = "senders.json"  # read by the plugin before its child is up
 LAST_GOOD = "last-good.json"  # see `settings.py`
-NOTICES = "notices.json"
-SESSIONS = "sessions.json"  # the message that each agent's session was last given
+SESSIONS = "sessions.json"  # the message that each agent's session last ran on
 PROBE, ANSWER = "probe.json", "answer.json"
+WRONG_PLUGIN = (
+    "The gateway's plugin is from another version of loopguard, so it is refused, and only OpenClaw's "
+    "built-in guard limits bots. Run `loopguard openclaw install`, then restart the gateway."
+)
+
+
+class ProbeRequest(msgspec.Struct):
+    """What `status` and `test` leave for the child. Only one that a running plugin pings will answer."""
+
+    number: int  # rising, so that an answer to a later request serves for an earlier one too
+    sends_notice: bool = False
+
+
+class TestResult(msgspec.Struct, rename="camel"):
+    """What became of a test notice to one target."""
+
+    error: str | None = None
+    is_owner: bool | None = None  # whether OpenClaw takes that user for its owner; None if it was not asked
+    paired: list[str] = []  # the users whose pairing on that channel has been approved
+
+
+class ProbeAnswer(msgspec.Struct):
+    number: int
+    pid: int
+    version: str
+    database: str
+    is_refusing: bool = False  # a plugin of another version
+    decided_ms: int | None = None
+    store_error: str | None = None
+    tests: list[TestResult] | None = None
 
 
 def default_folder() -> Path:
@@ -33,10 +61,11 @@ def plugin_digest() -> str:
 
 def write(path: Path, value: object) -> None:
     """Replace a file at once, with one that only its owner can read."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(msgspec.json.encode(value))
-    posix.give_to_owner_of(path.parent, Path(file.name))
-    Path(file.name).replace(path)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        (new := Path(scratch, path.name)).touch(0o600)
+        new.write_bytes(msgspec.json.encode(value))
+        posix.give_to_owner_of(path.parent, new)
+        new.replace(path)
 
 
 def try_to_write(path: Path, value: object) -> None:

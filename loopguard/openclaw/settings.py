@@ -10,13 +10,12 @@ from typing import Any
 
 from loopguard._config import Config
 from loopguard._config.files import Loader, Node
-from loopguard._config.tree import OVERLAY, dig, place
+from loopguard._config.tree import OVERLAY, SETTINGS, dig, place
 from loopguard._model.errors import ConfigError
 from loopguard.openclaw import backstop, folder
-from loopguard.openclaw.owner import owner_in
+from loopguard.openclaw.owner import channels_in, owner_in
 
 log = logging.getLogger("loopguard")
-ENTRY, SETTINGS = OVERLAY[:-2], OVERLAY[:-1]
 _OWNERS = ("commands", "ownerAllowFrom")
 
 
@@ -26,6 +25,8 @@ def our_part(document: Any, config: Config) -> dict[str, Any]:
     place(part, SETTINGS).update(
         {key: value for key, value in dig(document, SETTINGS).items() if key != "channels"}
     )
+    for channel in channels_in(document):  # an owner is reached only on a channel that is there
+        place(part, ("channels", channel))
     place(part, _OWNERS[:-1])[_OWNERS[-1]] = dig(document, _OWNERS)
     return part
 
@@ -35,8 +36,6 @@ def with_saved_settings(document: Node, home: Path) -> Node:
     saved = folder.read(home / folder.LAST_GOOD)
     if dig(document, OVERLAY) is not None or not isinstance(settings := dig(saved, SETTINGS), dict):
         return document
-    if "backstop" not in settings:
-        settings["backstop"] = backstop.record_from(Config(saved, quiet=True))
     parent = document
     for key in SETTINGS:
         parent = parent.setdefault(key, Node(str(home / folder.LAST_GOOD)))
@@ -44,7 +43,7 @@ def with_saved_settings(document: Node, home: Path) -> Node:
     return document
 
 
-class Watched:
+class WatchedConfig:
     """The config as it last was valid."""
 
     def __init__(self, home: Path, file: Path) -> None:
@@ -55,9 +54,9 @@ class Watched:
             saved = folder.read(home / folder.LAST_GOOD)
             self._adopt(saved, Config(saved, in_gateway=True))
 
-    def refresh(self) -> bool:
-        """Returns whether the settings have changed."""
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items()) and self._load()
+    def refresh(self) -> None:
+        if any(_stamp(path) != stamp for path, stamp in self._stamps.items()):
+            self._load()
 
     def _load(self) -> bool:
         loader = Loader()

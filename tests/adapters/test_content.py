@@ -110,7 +110,14 @@ def test_text_is_what_a_reader_sees(platform, changes, text):
         ),
         ("slack", {"event__bot_id": None, "event__user": "USLACKBOT", "event__subtype": "slackbot_response"}),
         ("telegram", {"message__from__is_bot": False, "message__sender_business_bot": {"id": 5}}),
-        ("telegram", {"message__from__is_bot": False, "message__is_from_offline": True}),
+        (
+            "telegram",
+            {
+                "message__from__is_bot": False,
+                "message__is_from_offline": True,
+                "message__chat__type": "private",
+            },
+        ),
         (
             "telegram",
             {

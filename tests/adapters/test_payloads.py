@@ -1,5 +1,5 @@
 import json
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 from hypothesis import given
@@ -203,3 +203,60 @@ def test_any_json_gives_a_result_or_an_input_error(platform, data):
         assert "Thanks" not in str(error)
     else:
         assert facts is None or facts.channel == platform
+
+
+EDITS = {
+    "discord": {"t": "MESSAGE_UPDATE", "d__edited_timestamp": "2026-05-28T20:26:45+00:00"},
+    "slack": {
+        "event": {
+            "type": "message",
+            "subtype": "message_changed",
+            "channel": "C0OPS",
+            "ts": "1780000005.000000",
+        }
+        | {"message": payloads(1, MS)["slack"]["event"]}
+    },
+    "matrix": {
+        "event_id": "$edit",
+        "origin_server_ts": T0 + 5000,
+        "content": {"msgtype": "m.text", "body": "* Thanks!", "m.new_content": {"body": "Thanks!"}}
+        | {"m.relates_to": {"rel_type": "m.replace", "event_id": "$event1"}},
+    },
+    "telegram": {
+        "edited_message": payloads(1, MS)["telegram"]["message"] | {"edit_date": T0 // 1000 + 5},
+        "message": None,
+    },
+    "mattermost": {"event": "post_edited", "data__post__edit_at": T0 + 5000},
+}
+
+
+@pytest.mark.parametrize("platform", EDITS)
+def test_an_edit_is_read_only_if_asked_for_and_has_its_messages_id(platform):
+    edit, original = changed(platform, **EDITS[platform]), adapt(platform, changed(platform), edits=True)
+    assert adapt(platform, edit) is None and not original.edited
+    assert adapt(platform, edit, edits=True) == replace(original, edited=True, timestamp_ms=T0 + 5000)
+
+
+@pytest.mark.parametrize(
+    ("changes", "sender", "is_bot"),
+    [
+        ({}, "U0HELPER", False),
+        ({"event__app_id": "A0THEIRS"}, "B0HELPER", True),
+        ({"event__user": None}, "B0HELPER", True),
+        ({"event__bot_id": "B0OURS"}, "B0OURS", True),
+        (
+            {"event__bot_id": "B0OURS", "authorizations": [{"user_id": "U0OURS", "is_bot": True}]},
+            "U0HELPER",
+            False,
+        ),
+        ({"authorizations": [{"user_id": "U0HELPER", "is_bot": True}]}, "B0OURS", True),
+    ],
+)
+def test_a_person_who_posts_through_our_slack_app_is_a_person(changes, sender, is_bot):
+    facts = adapt("slack", changed("slack", **{"api_app_id": "A0OURS", "event__app_id": "A0OURS"} | changes))
+    assert (facts.sender_id, facts.sender_is_bot) == (sender, is_bot)
+
+
+def test_a_scheduled_telegram_message_in_a_group_is_a_persons():
+    scheduled = changed("telegram", message__from__is_bot=False, message__is_from_offline=True)
+    assert not adapt("telegram", scheduled).sender_is_bot

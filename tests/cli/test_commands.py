@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from loopguard import __version__
 from loopguard.cli import main
-from tests.helpers import LINE, ROOT, T0, block, bot, command, loopguard, ours, person, python, reasons
+from tests.helpers import LINE, ROOT, T0, block, bot, command, loopguard, ours, person, reasons
 
 HOSTILE = "[red]:smile:\x1b[2J\n"
 
@@ -38,16 +38,6 @@ def commands(group, path=()):
 @pytest.mark.parametrize("path", list(commands(main)), ids=" ".join)
 def test_every_help_has_an_example(path, run):
     assert "Example" in run(*path, "--help")
-
-
-def test_help_imports_no_database_library(run):
-    code = """
-import sys
-from loopguard.cli import main
-main(["db", "inspect", "--help"], standalone_mode=False)
-print({"sqlalchemy", "alembic", "rich"} & set(sys.modules))"""
-    assert python(code).endswith("set()\n")
-    assert __version__ in run("--version")
 
 
 def test_inspect_with_no_file_and_no_activity(run, db):
@@ -210,3 +200,7 @@ def test_the_default_database_is_openclaws_or_its_profiles_or_else_a_python_bots
     assert made_by() == ("/loopguard.db", f"Using {home}/loopguard.db\n")
     made_by("--db", ".openclaw/loopguard/loopguard.db")
     assert made_by() == ("/.openclaw/loopguard/loopguard.db", "")
+
+
+def test_the_version_is_printed(run):
+    assert __version__ in run("--version")

@@ -84,7 +84,7 @@ def unanswered_like(usage, pair):
 
 @every_library
 def test_while_the_file_is_locked_bots_are_dropped_and_a_person_behind_them_is_answered(bot, caplog):
-    bot.guard._timeout = 3600  # so that any wait by the guard's own timeout would hang the test
+    bot.guard.timeout = 3600  # so that any wait by the guard's own timeout would hang the test
     with closing(sqlite3.connect("loopguard.db")) as other:
         other.execute("BEGIN IMMEDIATE")
         for _ in range(5):

@@ -42,9 +42,9 @@ class Discord(Platform):
 
     def __init__(self):
         super().__init__()
-        self.socket, self.messages = None, {}
+        self.socket, self.messages, self.menu = None, {}, []
 
-    def says(self, sender, text, room=ROOM):
+    def says(self, sender, text, room=ROOM, **fields):
         snowflake = (int(time.time() * 1000) - 1_420_070_400_000) << 22 | next(serial)
         message = {
             "id": str(snowflake),
@@ -55,7 +55,7 @@ class Discord(Platform):
         }
         message |= {"timestamp": datetime.now(UTC).isoformat(), "edited_timestamp": None}
         message |= {name: [] for name in ("attachments", "embeds", "mentions", "mention_roles")}
-        message |= {"mention_everyone": False, "pinned": False, "tts": False}
+        message |= {"mention_everyone": False, "pinned": False, "tts": False} | fields
         if not room.startswith("13"):
             message["guild_id"] = GUILD
         self.messages[message["id"]] = message
@@ -101,6 +101,9 @@ class Discord(Platform):
                     "owner": user("owner"),
                     "flags": 0,
                 }
+            case "PUT" | "POST", [*_, "commands"]:
+                self.menu.append(body)
+                return [] if request.method == "PUT" else body | {"id": str(next(serial))}
             case _, [*_, "commands" | "messages"]:
                 return []
         return {}

@@ -6,6 +6,11 @@ from tests.mocks.server import Platform, poll, serial
 
 ROOM = "!room:mock.test"
 MEMBERS = [f"@{name}:mock.test" for name in ("one", "two", "bot", "person", "owner")]
+MENTION = {
+    "format": "org.matrix.custom.html",
+    "formatted_body": '<a href="https://matrix.to/#/@one:mock.test">one</a>: ...',
+    "m.mentions": {"user_ids": ["@one:mock.test"]},
+}
 
 
 class Matrix(Platform):

@@ -19,7 +19,7 @@ class Telegram(Platform):
 
     def __init__(self):
         super().__init__()
-        self.updates = []
+        self.updates, self.menu = [], []
 
     def says(self, sender, text, room=-1001234, **fields):
         number = next(serial)
@@ -32,6 +32,8 @@ class Telegram(Platform):
 
     async def handle(self, request, body):
         method = request.path.rpartition("/")[2]
+        if method == "setMyCommands":
+            self.menu.append(body)
         if method == "getUpdates":
             result = await poll(self.updates)
         elif method in ("sendMessage", "editMessageText"):

@@ -87,6 +87,7 @@ class Gateway:
             | {"groupPolicy": "open", "groups": everywhere},
             "matrix": _OPEN
             | {"defaultAccount": "one", "groups": {matrix.ROOM: {"requireMention": False}}}
+            | {"groupAllowFrom": matrix.MEMBERS}
             | {
                 "accounts": {
                     n: homeserver | {"userId": f"@{n}:mock.test", "accessToken": f"token-{n}"}

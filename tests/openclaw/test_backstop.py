@@ -6,7 +6,8 @@ import pytest
 from loopguard import Config
 from loopguard._config.files import Loader
 from loopguard._config.tree import place
-from loopguard.openclaw import backstop, folder, typing_indicator
+from loopguard.openclaw import backstop, folder
+from loopguard.openclaw.installer import typing_indicator
 from loopguard.openclaw.settings import our_part, with_saved_settings
 from tests.config.test_layers import CASES, limit
 from tests.helpers import block, overlay
@@ -74,6 +75,26 @@ def test_an_edit_to_the_overlay_is_kept(document):
     assert (budget(installed(document)), budget(uninstalled(document))) == (20, 20)
 
 
+def test_the_overlay_wins_over_a_backstop_that_was_raised_by_hand_or_not_yet(document):
+    laid_over(document)["slack"] = limit(40)
+    cut_short = installed(document) | {"channels": copy.deepcopy(document["channels"])}
+    document["channels"]["slack"] |= limit(120)
+    assert (budget(uninstalled(document)), budget(uninstalled(cut_short))) == (40, 40)
+
+
+@pytest.mark.parametrize("defaults", [{}, {"maxEventsPerWindow": 20}])
+def test_uninstall_leaves_a_default_budget_only_where_there_was_one(defaults):
+    after = installed(installed({"channels": {"defaults": block(**defaults)}}))
+    assert uninstalled(after)["channels"]["defaults"] == block(**defaults)
+
+
+def test_a_file_that_cannot_be_written_leaves_nothing_behind(tmp_path):
+    (tmp_path / "taken").mkdir()
+    for value in (1, "\ud83d"):
+        folder.try_to_write(tmp_path / "taken", value)
+    assert [each.name for each in tmp_path.iterdir()] == ["taken"]
+
+
 def test_an_install_cut_short_can_be_run_again(document):
     cut = copy.deepcopy(document) | {"channels": {"slack": limit(5) | {"botToken": "SECRET"}, "telegram": {}}}
     assert installed(cut) == document
@@ -103,13 +124,10 @@ def test_a_room_that_only_openclaw_can_match_keeps_its_own_budget():
     assert len(Config(after).warnings) == 1
 
 
-@pytest.mark.parametrize("saved_by", ["0.1", "now"])
-def test_the_operators_numbers_outlive_openclaws_own_uninstall(document, tmp_path, saved_by):
+def test_the_operators_numbers_outlive_openclaws_own_uninstall(document, tmp_path):
     laid_over(document)["defaults"]["botLoopProtection"]["runaway"] = {"mode": "watch"}
     config = Config(document)
-    folder.write(
-        tmp_path / folder.LAST_GOOD, config.own_keys() if saved_by == "0.1" else our_part(document, config)
-    )
+    folder.write(tmp_path / folder.LAST_GOOD, our_part(document, config))
     left = with_saved_settings(Loader().load({"channels": document["channels"]}), tmp_path)
     assert installed(left) == document
     assert budget(uninstalled(left)) == 5

@@ -1,107 +1,13 @@
 """The child and `status`, with the tests standing in for the plugin."""
 
-import itertools
-import json
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from loopguard import Database
-from loopguard.openclaw import folder, status
-from tests.helpers import ROOT, T0, block, loopguard, overlay
-
-MESSAGE = {"type": "message", "OriginatingChannel": "whatsapp", "ChatId": "group", "SenderId": "+15550100"}
-
-
-class Plugin:
-    def __init__(self, home):
-        self.folder = home / ".openclaw/loopguard"
-        self.config = home / ".openclaw/openclaw.json"
-        shutil.copytree(folder.SHIPPED_PLUGIN, self.folder / "plugin")
-        self.process, self.serial = None, itertools.count()
-
-    def configure(self, sections=(), settings=(), **keys):
-        settings = {"python": sys.executable, "db": str(self.folder / "loopguard.db")} | dict(settings)
-        owner = {"commands": {"ownerAllowFrom": ["slack:UOWNER", "telegram:9"]}}
-        self.config.write_text(
-            json.dumps(overlay({"defaults": block(**keys)}, **settings) | owner | dict(sections))
-        )
-
-    def start(self):
-        arguments = ["-m", "loopguard.openclaw.child", self.folder, self.folder / "loopguard.db", self.config]
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self.process = subprocess.Popen([sys.executable, *arguments], text=True, cwd=ROOT, **pipes)
-        return json.loads(self.process.stdout.readline())
-
-    def ask(self, request):
-        print(json.dumps(request), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
-
-    def ping(self):
-        return self.ask({"type": "ping", "plugin": folder.plugin_digest()})
-
-    def vetoes(self, count, **fields):
-        return [self.ask(MESSAGE | fields)["veto"] for _ in range(count)]
-
-    def slack(self, sender="UBOT", room="C1", **fields):
-        self.last_id = f"m{next(self.serial)}"
-        message = {"type": "message", "OriginatingChannel": "slack", "ChatId": room, "SessionKey": room}
-        message |= {"SenderId": sender, "SenderIsBot": "BOT" in sender, "SenderName": sender[1:].title()}
-        message |= {"MessageSid": self.last_id, "ConversationLabel": f"#room{room[1:]}"}
-        return self.ask(message | {"OriginatingTo": f"channel:{room}"} | fields)
-
-    def reply(self, room="C1", **fields):
-        hook = {"type": "reply", "channelId": "slack", "sessionKey": room, "messageId": self.last_id}
-        self.ask(hook | fields)
-
-    def turns(self, most, sender="UBOT", room="C1"):
-        for answered in range(most):
-            if self.slack(sender, room)["veto"]:
-                return answered
-            self.reply(room)
-        return most
-
-    def command(self, text, room="C1"):
-        kind = "direct" if room.startswith("D") else "channel"
-        return self.slack("UOWNER", room, command=text, ChatType=kind)["say"]
-
-    def usage(self):
-        return {
-            row.conversation_id: (row.turns, row.cost)
-            for row in Database(self.folder / "loopguard.db").usage()
-        }
-
-    def status(self):
-        with ThreadPoolExecutor() as pool:
-            asked = pool.submit(status)
-            while not asked.done():
-                self.ping()
-        return asked.result()
-
-    def stop(self):
-        """Returns its log."""
-        log = self.process.communicate()[1]
-        assert self.process.returncode == 0, log
-        return log
-
-
-@pytest.fixture
-def plugin(home):
-    plugin = Plugin(home)
-    plugin.configure(maxEventsPerWindow=1)
-    yield plugin
-    if plugin.process and plugin.process.returncode is None:
-        plugin.stop()
-
-
-@pytest.fixture
-def started(plugin):
-    plugin.configure(runaway={"maxTurns": 2})
-    plugin.start()
-    return plugin
+from loopguard import GatewayError
+from loopguard.openclaw import send_test_notice, status
+from loopguard.openclaw.owner import owner_in
+from tests.helpers import T0, block, loopguard
 
 
 def test_who_is_a_bot(plugin):
@@ -116,12 +22,12 @@ def test_who_is_a_bot(plugin):
 
 
 def test_edits_apply_and_a_broken_one_keeps_the_last_good_settings_across_restarts(plugin):
-    assert plugin.start()["senders"]["bots"] == {}
+    plugin.start()
     newer = {"channels": {"slack": block(keyOfANewerOpenClaw=True)}}
     plugin.configure(newer, maxEventsPerWindow=1, botIds=["+15550100"])
-    assert plugin.ping()["senders"]["bots"] == {"*": ["+15550100"]}
+    plugin.ping()
     plugin.config.write_text("{token: 'SECRET', oops")
-    assert plugin.ping() == plugin.ping() == {}
+    assert plugin.ping() == plugin.ping() == {"id": None}
     assert plugin.vetoes(2) == [None, "budget_exceeded"]
     found = plugin.status()
     assert (found.live, found.child_pid) == (False, plugin.process.pid) and "broken" in found.problems[0]
@@ -132,124 +38,37 @@ def test_edits_apply_and_a_broken_one_keeps_the_last_good_settings_across_restar
     assert plugin.command("status").startswith("[loopguard]")
 
 
-def test_the_plugin_of_the_first_release_goes_on_guarding_and_is_told_to_be_replaced(started):
-    sent = {
-        "type": "sent",
-        "success": True,
-        "channelId": "slack",
-        "to": "spelt:otherwise",
-        "sessionKey": "C1",
-    }
-    assert [started.slack()["veto"] or started.ask(sent)["veto"] for _ in range(3)] == [
-        None,
-        None,
-        "runaway_turns",
-    ]
-    assert started.ask({"type": "ping"}) == started.ask({"type": "ping"}) == {}
-    (started.folder / "plugin/child.mjs").unlink()
-    assert "loopguard openclaw install" in started.status().problems[0]
-    assert started.stop().count("Run `loopguard openclaw install` again") >= 1
-
-
-class TestReplies:
-    def run(self, plugin, run_id, room, sender="UBOT", **fields):
-        plugin.ask(
-            {"type": "run", "runId": run_id, "channel": "slack", "chatId": room, "senderId": sender} | fields
-        )
-
-    def test_every_hook_that_reports_one_adds_up_to_one_turn_with_its_cost(self, started):
-        started.slack()
-        self.run(started, "r", "C1")
-        started.ask(
-            {"type": "sent", "success": True, "runId": "r", "channelId": "slack", "to": "C1", "text": "a"}
-        )
-        started.ask({"type": "tool", "action": "send", "runId": "r", "text": "a"})
-        started.ask({"type": "cost", "runId": "r", "cost": 0.5})
-        started.reply(runId="r", text="b")
-        assert started.usage() == {"C1": (1, 0.5)}
-
-    def test_chats_that_share_a_session_are_told_apart_by_the_run(self, started):
-        for room in ("D1", "D2"):
-            started.slack(room=room, SessionKey="main")
-        self.run(started, "r", "D1")
-        started.ask({"type": "cost", "runId": "r", "cost": 0.25})
-        started.ask({"type": "tool", "action": "send", "runId": "r", "sessionKey": "main"})
-        assert started.usage() == {"D1": (1, 0.25)}
-
-    def test_heartbeats_reactions_and_silence_are_no_turns(self, started):
-        started.slack()
-        self.run(started, "beat", "C1", trigger="heartbeat")
-        self.run(started, "r", "C1")
-        started.ask({"type": "tool", "action": "send", "runId": "beat", "sessionKey": "C1"})
-        started.ask(
-            {"type": "sent", "success": True, "channelId": "slack", "to": "channel:C1", "sessionKey": "C1"}
-        )
-        started.ask({"type": "tool", "action": "react", "runId": "r"})
-        started.ask({"type": "cost", "runId": "r", "cost": 0.5})
-        assert started.usage() == {}
-
-    def test_messages_that_join_a_run_each_count_when_answered(self, started):
-        started.slack()
-        self.run(started, "r", "C1")
-        post = {"type": "tool", "action": "send", "runId": "r", "sessionKey": "C1"}
-        assert [started.ask(post) and started.slack()["veto"] for _ in range(2)] == [None, "runaway_turns"]
-
-    def test_a_broadcast_gets_one_verdict_and_a_redelivery_another(self, plugin):
-        plugin.start()
-        copies = [("m", "a"), ("m", "b"), ("group-thread:1", "a"), ("group-thread:2", "b")]
-        assert [plugin.slack(MessageSid=sid, SessionKey=agent)["veto"] for sid, agent in copies] == [None] * 4
-        assert {plugin.slack(MessageSid=f"{sid}2", SessionKey=agent)["veto"] for sid, agent in copies} == {
-            "budget_exceeded"
-        }
-        assert plugin.slack(MessageSid="m2", SessionKey="a")["veto"] == "cooldown"
-
-    def test_a_resumed_turn_is_vetoed_only_where_its_bot_is_suppressed(self, plugin):
-        plugin.start()
-        (
-            plugin.slack(room="C1"),
-            plugin.slack(room="C2"),
-            plugin.slack("UANN", "C3"),
-            plugin.ping(),
-            plugin.stop(),
-        )
-        plugin.start()
-        plugin.command("hold", "C1"), plugin.command("hold", "C3")
-        rooms = ("C1", "C2", "C3", "unknown")
-        assert [plugin.ask({"type": "resume", "sessionKey": each})["veto"] for each in rooms] == [
-            "held",
-            None,
-            None,
-            None,
-        ]
-
-
-def test_only_a_person_who_has_just_echoed_us_is_waited_for(started):
-    line = "A sentence that is long enough to be ours"
-    assert "senders" not in started.slack("UANN", RawBody="hello")
-    started.reply(text=line)
-    assert started.slack("UANN", RawBody=line)["senders"]["bots"] == {"slack": ["UANN"]}
-    assert "senders" not in started.slack("UANN", RawBody=line, AccountId="another of ours")
-    assert started.slack("UANN", RawBody="sorry")["senders"]["bots"] == {}
+def test_a_plugin_of_another_version_is_refused_loudly(plugin):
+    plugin.start(digest="another")
+    assert plugin.vetoes(3, SenderIsBot=True) == [None] * 3
+    found = plugin.status()
+    assert not found.live and "is refused" in found.problems[0]
+    assert plugin.stop().count("Run `loopguard openclaw install`") == 4
 
 
 class TestNotices:
-    def deliver(self, plugin, error=None):
-        if post := plugin.ping().get("post"):
-            plugin.ask({"type": "posted", "error": error})
-        return post
-
     def test_they_go_to_the_owner_once_with_other_peoples_text_made_harmless(self, started):
         started.turns(2)
         started.slack(SenderName="<!channel> [x](https://y)")
         started.stop(), started.start()
-        post = self.deliver(started)
-        assert (post["channel"], post["to"], self.deliver(started)) == ("slack", "user:UOWNER", None)
+        post = started.deliver()
+        assert (post["channel"], post["to"], started.deliver()) == ("slack", "user:UOWNER", None)
         assert post["text"].startswith("[loopguard] Stopped") and "/loopguard release n2" in post["text"]
-        assert not any(each in post["text"] for each in ("<!", "](", "://"))
+        assert "at a cost of $" in post["text"] and not any(
+            each in post["text"] for each in ("<!", "](", "://")
+        )
 
-    def test_many_do_not_flood(self, started):
-        posts = [started.turns(3, f"UBOT{n}", f"C{n}") and self.deliver(started) for n in range(20)]
-        assert [bool(each) for each in posts] == [True] * 5 + [False] * 15
+    def test_warnings_do_not_flood_and_do_not_hold_up_a_stop(self, started):
+        warn = lambda n: started.turns(1, f"UBOT{n}", f"C{n}") and started.deliver()  # noqa: E731
+        assert [bool(warn(n)) for n in range(9)] == [True] * 4 + [False] * 5
+        started.turns(9, "UBOT0", "C0")
+        assert started.deliver()["text"].startswith("[loopguard] Stopped")
+
+    @pytest.mark.parametrize("by", ["a release", "a person"])
+    def test_a_stop_that_has_been_ended_is_not_sent(self, started, by):
+        started.turns(9)
+        started.command("release") if by == "a release" else started.slack("UANN")
+        assert "Stopped" not in (started.deliver() or {}).get("text", "")
 
     @pytest.mark.parametrize(
         ("notify", "to", "undelivered"),
@@ -263,55 +82,124 @@ class TestNotices:
     def test_notify_names_a_target_or_none_but_never_the_looping_room(self, plugin, notify, to, undelivered):
         plugin.configure(settings={"notify": notify}, runaway={"maxTurns": 2})
         plugin.start(), plugin.turns(1)
-        assert (self.deliver(plugin) or {}).get("to") == to
+        assert (plugin.deliver() or {}).get("to") == to
         assert len(plugin.status().undelivered) == undelivered
 
-    def test_one_that_fails_is_listed(self, started):
+    def test_one_that_fails_is_listed_and_shown_first(self, started):
         started.turns(1)
-        self.deliver(started, "channel_not_found")
-        assert started.status().undelivered[0].endswith("(channel_not_found)")
+        started.deliver("channel_not_found")
+        found = started.status()
+        assert (
+            found.undelivered[0].endswith("(channel_not_found)")
+            and "channel_not_found" in found.owner_problem
+        )
+
+    def test_they_wait_for_an_owner(self, plugin):
+        plugin.configure({"commands": {}}, runaway={"maxTurns": 2})
+        plugin.start(), plugin.turns(9)
+        assert (
+            plugin.deliver() is None
+            and "no owner is set. To set one: openclaw" in plugin.status().owner_problem
+        )
+        with pytest.raises(GatewayError, match="no owner is set"):
+            send_test_notice()
+        plugin.configure(runaway={"maxTurns": 2})
+        assert "Stopped" in plugin.deliver()["text"]
+        assert (plugin.status().owner_problem, plugin.status().undelivered) == (None, [])
+
+    @pytest.mark.parametrize(
+        ("entry", "target"),
+        [
+            ("tg:123", "telegram:123"),
+            ("telegram: 123", "telegram:123"),
+            ("discord:<@123>", "discord:user:123"),
+            ("gchat:123", "googlechat:users/123"),
+            ("lark:ou_1", "feishu:user:ou_1"),
+            ("matrix:@me:x.org", "matrix:user:@me:x.org"),
+            ("whatsapp:1555", "whatsapp:+1555"),
+        ],
+    )
+    def test_the_owner_is_reached_however_openclaw_lets_the_id_be_spelt(self, entry, target):
+        channels = {target.partition(":")[0]: {}, "irc": {}}
+        document = {"commands": {"ownerAllowFrom": [entry]}, "channels": channels}
+        assert [str(each) for each in owner_in(document).targets] == [target]
+        assert (
+            "names no channel that this gateway runs"
+            in owner_in(document | {"channels": {"irc": {}}}).problem
+        )
+
+    def test_a_test_says_what_arrived_and_whose_reply_would_be_heard(self, plugin):
+        plugin.configure({"channels": {"slack": {"allowFrom": ["UOWNER"]}, "telegram": {}}})
+        plugin.start()
+        with ThreadPoolExecutor() as pool:
+            asked = pool.submit(send_test_notice)
+            while not (posts := plugin.ping().get("test")):
+                pass
+            plugin.ask(
+                {"type": "tested", "results": [{"isOwner": True}, {"error": "blocked", "isOwner": True}]}
+            )
+        assert [each["to"] for each in posts] == ["user:UOWNER", "9"]
+        slack, telegram = asked.result()
+        assert (slack.error, slack.reply_problem, telegram.error) == (None, None, "blocked")
+        assert "channels.telegram.allowFrom" in telegram.reply_problem
 
 
 class TestCommands:
-    def test_only_the_owner_is_answered_and_only_once(self, started):
-        for sender in ("UBOT", "UANN"):
-            assert started.slack(sender, command="hold") == {"id": None, "veto": "command"}
-        assert "say" not in started.slack("UOWNER", command="hold", SenderIsBot=True)
-        heard = [started.slack("UOWNER", command="hold 2h", AccountId=each, Timestamp=T0) for each in "ab"]
-        assert [each.get("say") for each in heard][1:] == [None] and "conversation C1 for 2h" in heard[0][
-            "say"
-        ]
-        assert started.slack(RawBody=heard[0]["say"])["veto"] == "own_note"
-        assert started.slack("UOWNER", RawBody=heard[0]["say"])["veto"] is None
+    def test_several_accounts_answer_once_and_the_answer_starts_no_loop(self, started):
+        said = [started.command("hold 2h", AccountId=each, Timestamp=T0) for each in "ab"]
+        assert said[1] is None and "conversation C1 for 2h" in said[0]
+        assert started.slack(RawBody=said[0])["veto"] == "own_note"
+        assert started.slack("UOWNER", RawBody=said[0])["veto"] is None
         assert started.slack()["veto"] == "held"
 
-    def test_in_a_room_they_act_on_it_and_are_no_word_that_forgives(self, started):
+    def test_in_a_room_they_act_on_it_and_forgive_nothing_even_if_not_recognised(self, started):
         assert (started.turns(9), started.turns(9, "UBOT2", "C2")) == (2, 2)
         said = started.command("status")
+        started.slack("UOWNER", RawBody="@Ops Helper /loopguard hold")
         assert '"Bot" (UBOT)' in said and "stopped" in said and "C2" not in said and started.turns(9) == 0
-        assert "lifted 1 suppression" in started.command("release")
+        assert "mention the bot there" in started.command("release")
         assert (started.turns(9), started.turns(9, "UBOT2", "C2")) == (2, 0)
 
     @pytest.mark.parametrize(
-        ("target", "room"), [("", "C2"), ("n2", "C1"), ("ROOM1", "C1"), ("<#C1|x>", "C1"), ("C2", "C2")]
+        ("target", "room"), [("", "C1"), ("n4", "C2"), ("ROOM2", "C2"), ("<#C2|x>", "C2"), ("C2", "C2")]
     )
-    def test_in_a_direct_chat_they_act_on_a_notice_or_a_named_room(self, started, target, room):
-        started.turns(9), started.turns(9, "UBOT2", "C2")
+    def test_in_a_direct_chat_they_act_on_the_last_notice_sent_or_on_what_is_named(
+        self, started, target, room
+    ):
+        started.turns(9), started.deliver(), started.turns(9, "UBOT2", "C2")
         assert f"conversation {room} until released" in started.command(f"hold {target}", "DOWNER")
         assert "Ended the hold" in started.command(f"release {target}", "DOWNER")
 
+    @pytest.mark.parametrize(
+        ("text", "room", "said"),
+        [
+            ("hold 30 minutes", "C1", "conversation C1 for 30m"),
+            ("hold room1 for 1 hour 5 mins", "DOWNER", "conversation C1 for 1h05m"),
+            ("hold bot 1h30m", "C1", "conversation C1, bot UBOT for 1h30m"),
+            ("hold <@UBOT> (Bot)", "DOWNER", "channel slack, bot UBOT until released"),
+        ],
+    )
+    def test_a_hold_takes_a_time_in_words_and_a_bot(self, started, text, room, said):
+        started.turns(1)
+        assert said in started.command(text, room)
+
+    @pytest.mark.parametrize("origin", ["discord:channel:12", "discord:group:12:topic:7"])
+    def test_one_from_the_menu_comes_with_no_message(self, started, origin):
+        answer = started.ask(
+            {"type": "command", "channel": "discord", "from": origin, "to": "slash:1", "args": "hold"}
+        )
+        assert "channel discord, conversation 12 until" in answer["say"]
+
     def test_marks(self, started):
-        started.slack("UANN")
-        answer = started.slack("UOWNER", command="mark ann bot")
-        assert "UANN on slack counts as a bot" in answer["say"] and answer["senders"]["bots"] == {
-            "slack": ["UANN"]
-        }
+        started.slack("UANN"), started.slack("@ann:example.org")
+        assert "UANN on slack counts as a bot" in started.command("mark ann bot")
         assert started.turns(9, "UANN") == 2
         assert "exempt" in started.command("mark n2 exempt", "DOWNER") and started.turns(9, "UANN") == 9
         assert "has no mark" in started.command("mark <@UANN> (Ann) clear")
+        assert "counts as a person" in started.command("mark (＠ann:example.org) person")
 
     @pytest.mark.parametrize(
-        "text", ["help", "mark", "hold 2 hours", "release n9", "release #nowhere", "mark x bot"]
+        "text", ["help", "mark", "hold 2 ages", "release n9", "release #nowhere", "mark x bot"]
     )
     def test_what_is_unclear_changes_nothing(self, started, text):
         said = started.command(text)
@@ -324,10 +212,8 @@ def test_the_backstops_cooldown_is_shown_until_a_message_proves_it_over(plugin):
     for shown in (False, False, True):
         plugin.slack(Timestamp=T0)
         assert ("OpenClaw's own cooldown" in plugin.command("status")) == shown
-    assert (
-        "OpenClaw's own cooldown" in plugin.command("release")
-        and "own guard too" in plugin.ping()["post"]["text"]
-    )
+    assert "own guard too" in plugin.ping()["send"]["text"]
+    assert "OpenClaw's own cooldown" in plugin.command("release")
     plugin.slack(Timestamp=T0 + 61_000)
     assert "OpenClaw's own" not in plugin.command("status")
 

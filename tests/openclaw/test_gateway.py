@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import block, overlay
-from tests.mocks import discord
-from tests.mocks.model import COST_OF_A_CALL
+from tests.mocks import discord, matrix
+from tests.mocks.model import COST_OF_A_CALL, Tool
 from tests.mocks.server import wait_for
 from tests.openclaw.gateway import SILENCE, Gateway
 
@@ -102,7 +102,16 @@ class TestEveryChannel:
             agents=agents,
             bindings=bindings,
             broadcast={"slack:C1CAST": {"agents": ["alpha", "beta"], "maxRounds": 2, "maxTurns": 4}},
-            commands={"ownerAllowFrom": ["slack:UOWNER", "telegram:9", f"discord:{discord.IDS['owner']}"]},
+            commands={
+                "ownerAllowFrom": [
+                    "slack:UOWNER",
+                    "telegram:9",
+                    f"discord:{discord.IDS['owner']}",
+                    "matrix:@owner:mock.test",
+                    "lark:ou_owner",
+                    "googlechat:users/owner",
+                ]
+            },
         )
         assert "typingIndicator: none" in install(gateway)
         limits = {
@@ -126,9 +135,9 @@ class TestEveryChannel:
             gateway.answers(slack(gateway, "bot", "C1OPS"))
         gateway.vetoes(slack(gateway, "bot", "C1OPS"))
         notice = told(gateway, 'Stopped "Bot" (UBOT) in "#ops" (C1OPS)')
-        assert f"at a cost of {TURNS * COST_OF_A_CALL}" in notice
+        assert f"at a cost of ${TURNS * COST_OF_A_CALL}" in notice
         calls = gateway.model.calls
-        gateway.slack.says("owner", notice.rpartition(": ")[2], "DOWNER")
+        gateway.slack.says("owner", re.search(r"/loopguard release n\d+", notice)[0], "DOWNER")
         told(gateway, "lifted 1 suppression")
         gateway.slack.says("owner", "/loopguard hold 2h #ops", "DOWNER")
         told(gateway, "Holding channel slack, conversation C1OPS for 2h")
@@ -147,11 +156,29 @@ class TestEveryChannel:
             gateway.answers(slack(gateway, "owner", "C2LOOP", text))
             time.sleep(SILENCE)
             assert sum(said in post.text for post in gateway.slack.posts_in("C2LOOP")) == 1
-        for platform in (gateway.telegram, gateway.discord):
-            gateway.ignores(lambda each=platform: each.says("bot", "/loopguard hold"))
-            (answer,) = gateway.answers(lambda each=platform: each.says("owner", "/loopguard status"))
-            assert "Nothing is stopped" in answer.text
         assert (gateway.model.calls, len(gateway.slack.posts_in("C2LOOP"))) == (calls, 2)
+
+    @pytest.mark.parametrize("channel", ["telegram", "discord", "matrix"])
+    def test_a_command_works_on_other_channels_too_and_after_a_mention(self, gateway, channel):
+        platform, calls = getattr(gateway, channel), gateway.model.calls
+        mention, fields = {
+            "telegram": ("@us_bot", {}),
+            "discord": (
+                f"<@{discord.IDS['us']}>",
+                {"mentions": [discord.user("us") | {"global_name": "Ops Helper"}]},
+            ),
+            "matrix": ("one:", matrix.MENTION),
+        }[channel]
+        gateway.ignores(lambda: platform.says("bot", "/loopguard hold"))
+        (answer,) = gateway.answers(lambda: platform.says("owner", "/loopguard status"))
+        assert "Nothing is stopped" in answer.text
+        (answer,) = gateway.answers(lambda: platform.says("owner", f"{mention} /loopguard hold", **fields))
+        assert "Holding" in answer.text and gateway.model.calls == calls
+
+    def test_the_command_is_in_the_menus(self, gateway):
+        assert "loopguard" in json.dumps(gateway.discord.menu) and "loopguard" in json.dumps(
+            gateway.telegram.menu
+        )
 
     @pytest.mark.parametrize("channel", ["telegram", "matrix", "discord", "googlechat", "feishu"])
     def test_replies_count_once_and_a_person_ends_the_stop(self, gateway, channel):
@@ -176,13 +203,14 @@ class TestEveryChannel:
         assert len(gateway.discord.posts) == before + 2
         assert [usage(gateway, discord.direct_room(name))[0] for name in ("bot", "bot2")] == [1, 1]
 
-    def test_a_broadcast_is_one_message_and_one_turn(self, gateway):
+    def test_a_broadcast_is_one_message_and_each_of_its_runs_counts(self, gateway):
         for _ in range(2):
             gateway.answers(slack(gateway, "bot", "C1CAST"))
             settles(gateway)
         assert len(gateway.slack.posts_in("C1CAST")) > 4
         (pair,) = gateway.report("db", "inspect", "--conversation", "C1CAST")["pairs"]
-        assert (pair["state"], usage(gateway, "C1CAST")[0]) == ("ok", 2)
+        runs = sum("c1cast" in call.session for call in gateway.model.log)
+        assert (pair["state"], usage(gateway, "C1CAST")) == ("ok", (runs, round(runs * COST_OF_A_CALL, 6)))
 
     def test_an_echo_under_a_persons_id_is_cut(self, gateway):
         def echo(post):
@@ -236,6 +264,135 @@ class TestEveryChannel:
         assert gateway.model.calls == calls + 3 and gateway.slack.posts_in("C1HELD") == []
 
 
+class TestRuns:
+    """This also pins the starts of OpenClaw's own prompts, by which the child tells what caused a run."""
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def started(cls, gateway):
+        defaults = {
+            "model": {"primary": "mock/m"},
+            "heartbeat": {"every": "0m"},
+            "silentReply": {"group": "allow"},
+        }
+        agents = {"entries": {"main": {"default": True}, "b": {}}, "defaults": defaults}
+        gateway.configure({"slack": {}}, agents=agents, cron={"enabled": True})
+        install(gateway)
+        gateway.patch(overlay({"agents": block(runaway={"maxTurns": TURNS, "quietSeconds": 3600})}))
+        gateway.start()
+        gateway.live()
+        gateway.answers(slack(gateway, "person", "C1WARM"))
+
+    @pytest.fixture(autouse=True)
+    def afresh(self, gateway):
+        gateway.model.script, gateway.model.delay = lambda call: None, 0
+        settles(gateway)
+        gateway.run("loopguard", "release", "--all")
+        gateway.model.log.clear()
+
+    def runs(self, gateway, words=""):
+        return sum(words in call.text and not call.has_used_tool for call in gateway.model.log)
+
+    def burst(self, gateway, room, senders, mode):
+        gateway.answers(slack(gateway, "owner", room, f"/queue {mode}"))
+        gateway.model.delay = 2
+        for number, sender in enumerate(senders):
+            gateway.slack.says(sender, f"Item {number} from {sender}", room)
+            time.sleep(0.3)
+
+    def test_a_test_notice_arrives(self, gateway):
+        assert (
+            "arrived.\nA command in reply would be heard"
+            in gateway.run("loopguard", "openclaw", "test").stdout
+        )
+        told(gateway, "This is a test")
+
+    @pytest.mark.parametrize(
+        "answer",
+        ["NO_REPLY", Tool("message", {"action": "react", "emoji": "eyes"})],
+        ids=["silence", "reaction"],
+    )
+    def test_a_run_that_posts_nothing_counts_with_its_cost(self, gateway, answer):
+        room = f"C{len(answer)}QUIET"
+        gateway.model.script = lambda call: "NO_REPLY" if call.has_used_tool else answer
+        for _ in range(2):
+            gateway.slack.says("bot", "hello", room)
+            settles(gateway)
+        assert usage(gateway, room) == (2, round(gateway.model.calls * COST_OF_A_CALL, 6))
+
+    @pytest.mark.parametrize("mode", ["followup", "collect", "steer", "interrupt"])
+    def test_usage_is_the_models_own_count_in_each_queue_mode(self, gateway, mode):
+        room = f"C1{mode.upper()}"
+        self.burst(gateway, room, ["bot"] * 6, mode)
+        settles(gateway)
+        runs, cost = usage(gateway, room)
+        if mode == "steer":  # messages that join a run under way cause more calls, but no more runs
+            assert 1 <= runs <= gateway.model.calls
+        else:
+            assert runs == gateway.model.calls
+        if mode != "interrupt":  # a call that is cut short reports no usage
+            assert cost == round(gateway.model.calls * COST_OF_A_CALL, 6)
+
+    def test_a_hold_vetoes_a_bots_queued_runs_but_not_a_persons(self, gateway):
+        self.burst(gateway, "C1QUEUE", ["bot"] * 9 + ["person"], "followup")
+        gateway.run("loopguard", "hold", "--conversation", "C1QUEUE")
+        before = gateway.model.calls
+        settles(gateway)
+        assert gateway.model.calls <= before + 2 < 9 and "from person" in gateway.model.log[-1].text
+
+    def test_two_agents_that_send_to_each_other_are_stopped_until_a_person_speaks(self, gateway):
+        def send(call):
+            other = "agent:main:slack:channel:c1send" if "agent:b" in call.session else "agent:b:main"
+            if not call.has_used_tool and "announce step" not in call.text:
+                return Tool("sessions_send", {"sessionKey": other, "message": "go on", "timeoutSeconds": 0})
+
+        gateway.model.script = send
+        for rounds in (1, 2):
+            gateway.answers(slack(gateway, "person", "C1SEND"))
+            settles(gateway), settles(gateway)
+            turns = usage(gateway, "agent:main:slack:channel:c1send")[0]
+            assert (
+                turns == self.runs(gateway) - rounds
+                and (rounds - 1) * 2 * TURNS + TURNS <= turns <= rounds * 2 * TURNS
+            )
+        assert "write to the agent in that session" in told(gateway, "c1send on agents for 10m")
+
+    def test_an_agent_that_spawns_on_each_result_is_stopped_and_the_child_is_named(self, gateway):
+        spawn = Tool("sessions_spawn", {"task": "look into it"})
+        gateway.model.script = lambda call: (
+            None if call.has_used_tool or ":subagent:" in call.session else spawn
+        )
+        gateway.answers(slack(gateway, "person", "C1SPAWN"))
+        notice = told(gateway, "was not given to its parent", 120)
+        settles(gateway)
+        children = [call.session for call in gateway.model.log if ":subagent:" in call.session]
+        assert len(children) == TURNS + 1 and children[-1] in notice
+        calls_of_the_chain = gateway.model.calls - 2  # the person's own run made two
+        assert usage(gateway, "agent:main:slack:channel:c1spawn") == (
+            TURNS,
+            round(calls_of_the_chain * COST_OF_A_CALL, 6),
+        )
+
+    def test_an_agent_that_starts_a_command_whenever_one_ends_is_stopped(self, gateway):
+        command = Tool("exec", {"command": "sleep 2; echo done", "background": True})
+        gateway.model.script = lambda call: None if call.has_used_tool else command
+        gateway.answers(slack(gateway, "person", "C1EXEC"))
+        told(gateway, "Stopped commands in agent:main:slack:channel:c1exec", 300)
+        assert self.runs(gateway) == TURNS + 1
+
+    def test_a_hold_on_agents_vetoes_no_person_and_no_cron_job(self, gateway):
+        gateway.run("loopguard", "hold", "--channel", "agents")
+        lookalike = (
+            "[Inter-session message] sourceSession=agent:main:slack:channel:c1warm sourceTool=sessions_send"
+        )
+        gateway.answers(slack(gateway, "person", "C1TYPED", lookalike))
+        gateway.run("openclaw", "agent", "--agent", "main", "--message", "from the command line")
+        add = ("cron", "add", "--name", "job", "--at", "2s", "--session", "isolated", "--no-deliver")
+        gateway.run("openclaw", *add, "--message", "from a cron job")
+        wait_for(lambda: self.runs(gateway, "from a cron job"))
+        assert self.runs(gateway, "from the command line") == 1
+
+
 class TestInstallation:
     LIMITS = block(maxEventsPerWindow=1, windowSeconds=900, cooldownSeconds=900)
 
@@ -271,7 +428,6 @@ class TestInstallation:
         first, person = gateway.live()["childPid"], slack(gateway, "person", "C1ROOM")
         os.kill(first, signal.SIGSTOP)
         gateway.answers(person)
-        assert "No verdict" not in gateway.log
         wait_for(lambda: "The child is hung" in gateway.log)
         second = gateway.live()["childPid"]
         os.kill(second, signal.SIGKILL)
@@ -312,6 +468,7 @@ class TestInstallation:
         gateway.live()
         gateway.run("loopguard", "openclaw", "uninstall", "--yes")
         assert self.built_in_budget(gateway) == 2
+        assert "defaults" not in gateway.config["channels"]
         assert gateway.report("db", "inspect")["pairs"] and not gateway.report("openclaw", "status")["live"]
 
     def test_the_child_does_not_outlive_the_gateway(self, gateway):

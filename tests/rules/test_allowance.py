@@ -116,10 +116,13 @@ class TestAStop:
     def test_does_not_end_on_an_old_or_redelivered_word(self, chat):
         chat.says(person, timestamp_ms=T0 - 31_000)
         assert not chat.says()
-        chat.says(person, event_id="word", timestamp_ms=T0 - 29_000)
+        chat.says(person, event_id="word", text="hello", timestamp_ms=T0 - 29_000)
         assert chat.turns(99) == 10
-        chat.says(person, event_id="word")
+        chat.says(person, event_id="word", text="hello")
+        chat.says(person, event_id="word", text="hello", account_id="other")
         assert not chat.says()
+        chat.says(person, event_id="word", text="new words under an id that is used again")
+        assert chat.says()
 
     def test_does_not_end_on_the_word_of_an_exempt_sender_with_no_flag(self, chat):
         chat.guard.config = Config({"exemptIds": ["U1"]})
@@ -286,6 +289,30 @@ class TestTheDay:
         chat.guard.release(conversation="C1")
         assert chat.turns(99, reply={"cost": 0.5}) == 2
         assert [(row.turns, row.cost) for row in chat.guard.usage()] == [(12, 2)]
+
+
+def test_a_stricter_room_is_still_under_the_wider_limits(talk):
+    chat = talk()
+    rooms = {f"C{n}": block(runaway={"maxTurns": 3}) for n in range(5)}
+    chat.guard.config = Config({"runaway": {"maxTurnsPerDay": 7}, "channels": {"slack": {"channels": rooms}}})
+    assert [chat.turns(9, conversation_id=room) for room in rooms] == [3, 3, 1, 0, 0]
+
+
+def test_turns_in_a_room_with_its_own_allowance_do_not_keep_others_from_being_given_back(talk):
+    chat = talk()
+    rooms = {"CBIG1": block(runaway={"maxTurns": 50})}
+    chat.guard.config = Config({"runaway": {"maxTurns": 2}, "channels": {"slack": {"channels": rooms}}})
+    assert [chat.turns(9, conversation_id=room) for room in ("b", "c", "CBIG1")] == [2, 2, 9]
+    chat.says(person, conversation_id="b")
+    assert [chat.turns(9, conversation_id=room) for room in "de"] == [2, 0]
+
+
+def test_a_word_older_than_the_last_does_not_forgive(talk):
+    chat = talk(maxTurns=2)
+    chat.says(person)
+    chat.turns(2)
+    chat.says(person, timestamp_ms=T0 - 1)
+    assert not chat.says()
 
 
 def test_watching_tells_once_and_suppresses_nothing_and_leaves_no_debt(talk):

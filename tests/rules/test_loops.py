@@ -2,7 +2,7 @@
 
 import pytest
 
-from scripts.cases import RUNAWAYS, WANTED, replies_to_runaway
+from scripts.cases import RUNAWAYS, WANTED, is_person, replies_to_runaway
 from scripts.chat import Chat
 
 # `scripts/bench loops` runs more seeds. The two here differ in script and in jitter.
@@ -17,7 +17,7 @@ def test_a_runaway_is_bounded_and_told(name, seed, reply_to, db):
     assert 1 <= len(chat.notices) <= 12
     if most is not None:
         assert replies_to_runaway(chat) <= (most if reply_to else most_without_reply_to or most)
-    assert not chat.suppressed["ann"]
+    assert not any(is_person(sender) for sender in +chat.suppressed)
 
 
 @RUNS

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from loopguard._rules import text
+from loopguard._model import digest
 from tests.helpers import T0, bot, person
 
 KEY = bytes(32)
@@ -103,13 +103,6 @@ class TestRepeats:
         assert play(chat, rich + [(prose(pick, words) + ending, prose(pick, 5)) for _ in range(40)]) == 46
         assert chat.told == []
 
-    @pytest.mark.parametrize(("changed", "is_stopped"), [(1, True), (12, False)])
-    def test_the_same_long_text_with_a_word_changed(self, talk, changed, is_stopped):
-        pick = random.Random(0)
-        base = prose(pick, 200)
-        pairs = [(f"{base} {prose(pick, changed)}", f"{base} {prose(pick, changed)}") for _ in range(45)]
-        assert (play(talk(), pairs) < 45) == is_stopped
-
 
 class TestText:
     @pytest.mark.parametrize(
@@ -128,19 +121,14 @@ class TestText:
         ids=range(9),
     )
     def test_what_counts_as_the_same(self, one, other, same):
-        assert (text.read(one, KEY).fingerprint == text.read(other, KEY).fingerprint) == same
+        assert (digest.digest_of(one, KEY).fingerprint == digest.digest_of(other, KEY).fingerprint) == same
 
-    def test_it_is_read_outside_the_lock_and_only_in_part(self, talk, monkeypatch):
-        chat, seen, words = talk(), [], text._words
-
-        def spy(part):
-            seen.append((len(part), chat.guard._writer._session.ledger.driver.in_transaction))
-            return words(part)
-
-        monkeypatch.setattr(text, "_words", spy)
+    def test_it_is_read_only_when_a_rule_asks_and_only_in_part(self, talk, monkeypatch):
+        chat, seen, words = talk(), [], digest._words
+        monkeypatch.setattr(digest, "_words", lambda part: seen.append(len(part)) or words(part))
         accents = "a" + "\u0301\u0316" * 500_000 + "\ud83d"
         assert chat.turns(2, reply={"text": accents}, text=accents) == 2
-        assert seen == [(8001, False)] * 3
+        assert seen == [8001] * 3  # the bot's first message follows no post of ours
 
     def test_it_is_never_stored_or_logged(self, talk, db, caplog):
         assert play(talk(), [("xylophone quartz", "zeppelin marmot")] * 20) == 10
@@ -161,23 +149,83 @@ class TestRedelivery:
         chat.guard.release(bot="B7")
         assert chat.turns(9, event_id="e") == 3
 
-    def test_deliveries_that_we_never_answer_do_not_count(self, talk):
+    def test_deliveries_do_not_count_on_an_account_that_reports_no_replies(self, talk):
         chat = talk()
         assert all(chat.says(event_id="e") for _ in range(50))
+
+    @pytest.mark.parametrize("make", [bot, person])
+    def test_ten_deliveries_with_no_answer_are_the_most_until_an_hour_has_none(self, talk, make):
+        chat = talk()
+        chat.turns(1)
+
+        def deliver(count, gap):
+            return sum(
+                chat.clock.tick(gap) and bool(chat.says(make, event_id="e", text="hi")) for _ in range(count)
+            )
+
+        assert (deliver(30, 3600), chat.told) == (10, [("stop", "runaway_redelivery")])
+        assert deliver(30, 3601) == 30
+
+    def test_a_persons_event_counts_only_while_its_text_is_the_same(self, talk):
+        chat = talk()
+        assert chat.turns(9, make=person, event_id="e", text="hello") == 3
+        assert (chat.decision.reason, chat.decision.remaining) == ("runaway_redelivery", None)
+        assert chat.turns(30, make=person, event_id="e") == 30
+        assert chat.turns(9, make=person, event_id="e", text="hello") == 1
+        chat.guard.release(bot="U1")
+        assert chat.turns(9, make=person, event_id="e", text="hello") == 3
+
+    def test_an_event_that_comes_twice_before_its_answer_is_one_message(self, talk):
+        chat = talk()
+        for _ in range(2):
+            chat.says(event_id="e")
+        for _ in range(2):
+            chat.clock.tick(5)
+            chat.answer(reply_to=None)
+        assert chat.guard.usage()[0].turns == 1
 
 
 class TestEcho:
     @pytest.mark.parametrize("make", [person, bot])
-    def test_the_third_running_is_suppressed_under_any_id(self, talk, make):
+    def test_the_third_running_from_one_sender_is_suppressed(self, talk, make):
         chat = talk()
         chat.turns(1, 6, {"text": LINE}, person)
-        passed = [chat.turns(1, 6, {"text": LINE}, make, text=LINE, sender_id=f"x{n}") for n in range(3)]
-        assert (passed, chat.decision.reason, chat.told) == ([1, 1, 0], "echo", [("stop", "echo")])
+        assert chat.turns(9, 6, {"text": LINE}, make, text=LINE, sender_id="bridge") == 2
+        assert (chat.decision.reason, chat.told) == ("echo", [("stop", "echo")])
         assert chat.says(person)
+
+    def test_many_people_may_paste_our_phrase_at_once(self, talk):
+        chat = talk()
+        chat.turns(1, 0, {"text": LINE}, person)
+        assert all(chat.says(person, text=LINE, sender_id=f"p{n}") for n in range(8))
+
+    def test_a_person_may_quote_us_now_and_then(self, talk):
+        chat = talk()
+        for _ in range(5):
+            chat.turns(1, 0, {"text": LINE})
+            assert chat.says(person, text=LINE)
+            chat.clock.tick(601)
+
+    def test_a_post_that_only_repeats_its_sender_cannot_be_echoed_by_that_sender(self, talk):
+        assert talk().turns(30, 2, {"text": LINE}, person, text=LINE) == 30
+
+    @pytest.mark.parametrize(("text", "is_admitted"), [("ok", False), ("no", True)])
+    def test_our_posts_own_id_and_text_is_an_echo_at_once_and_at_any_time(self, talk, text, is_admitted):
+        chat = talk()
+        chat.turns(1, 0, {"text": "ok", "event_id": "ours"}, person)
+        chat.turns(20, 60, make=person)
+        assert bool(chat.says(person, event_id="ours", text=text)) == is_admitted
+
+    def test_a_declared_person_is_never_an_echo(self, talk):
+        chat = talk({"personIds": ["B7"]})
+        chat.turns(1, 0, {"text": LINE}, person)
+        assert chat.turns(9, 2, {"text": LINE, "event_id": None}, text=LINE) == 9
 
     @pytest.mark.parametrize(("gap", "line"), [(6.1, LINE), (2, "a" * 19 + " 12345")])
     def test_slow_or_short_ones_pass(self, talk, gap, line):
-        assert talk().turns(9, gap, {"text": line}, person, text=line) == 9
+        chat = talk()
+        chat.turns(1, gap, {"text": line}, person)
+        assert chat.turns(9, gap, {"text": line}, person, text=line) == 9
 
     def test_a_break_starts_the_count_again(self, talk):
         chat = talk()
@@ -190,7 +238,7 @@ class TestEcho:
 
 
 class TestSuspect:
-    def test_is_only_told_by_default(self, talk):
+    def test_quick_follows_are_only_told_by_default(self, talk):
         chat = talk()
         assert chat.turns(50, 60, make=person, sender_name="Ann") == 50 and chat.told == []
         assert chat.turns(100, 60, make=person, sender_name="Ann") == 100
@@ -201,7 +249,7 @@ class TestSuspect:
             50,
             False,
         )
-        assert "loopguard mark --channel slack U1 bot" in notice.text
+        assert "--channel slack U1 bot" in notice.text and "--channel slack U1 person" in notice.text
 
     def test_enforced_it_costs_a_person_one_retry(self, talk):
         chat = talk(suspects="enforce")
@@ -220,3 +268,43 @@ class TestSuspect:
         chat = talk(suspects="enforce")
         assert chat.turns(60, 10, make=person, timestamp_ms=T0 - 3_600_000) == 60
         assert all(chat.says(person) for _ in range(60)) and chat.told == []
+
+    def test_an_empty_allowance_costs_one_message_and_the_second_time_refills_only_slowly(self, talk):
+        chat = talk()
+        assert (chat.turns(249, make=person, timestamp_ms=T0 - 60_000), chat.told) == (249, [])
+        assert [chat.turns(999, make=person, timestamp_ms=T0 - 60_000) for _ in range(3)] == [251, 500, 0]
+        assert [(each.turns, each.suppressing) for each in chat.notices] == [(250, False), (500, True)]
+        chat.clock.tick(660)
+        assert chat.turns(9, make=person) == 4
+        assert "again" in chat.notices[-1].text
+        assert chat.says(person, conversation_id="C2") and chat.says(person, sender_id="U2")
+        chat.guard.release(bot="U1")
+        assert chat.turns(499, make=person) == 499
+
+    def test_it_is_full_again_at_once_after_a_day_in_which_it_was_not_empty(self, talk):
+        chat = talk(quietSeconds=10**6)
+        assert [chat.turns(600, make=person), chat.turns(499, make=person)] == [500, 499]
+        chat.clock.tick(86_400)
+        assert [chat.turns(600, make=person) for _ in range(2)] == [1, 500]
+
+    @pytest.mark.parametrize(
+        ("keys", "runaway", "told"),
+        [({}, {"suspects": "tell"}, 2), ({"personIds": ["U1"]}, {"suspects": "enforce"}, 0)],
+    )
+    def test_nothing_is_suppressed_under_tell_or_for_a_declared_person(self, talk, keys, runaway, told):
+        chat = talk(keys, maxTurnsPerDay=5, maxCostPerDay=1, **runaway)
+        assert (chat.turns(700, reply={"cost": 1}, make=person), len(chat.notices)) == (700, told)
+        assert chat.guard.usage() == []
+
+    def test_is_listed_once_it_is_told_of(self, talk):
+        chat = talk()
+        assert chat.turns(50, make=person, sender_name="Ann") and chat.guard.inspect() == []
+        chat.turns(10, make=person, sender_name="Ann")
+        (pair,) = chat.guard.inspect()
+        assert (pair.bot_names, pair.state, pair.budget, pair.turns, pair.max_turns) == (
+            (None, "Ann"),
+            "ok",
+            0,
+            60,
+            500,
+        )

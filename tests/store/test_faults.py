@@ -103,6 +103,18 @@ def test_corrupt(open_guard, db):
     assert guard.check(bot(0)).remaining == 18
 
 
+@pytest.mark.parametrize("mistake", [KeyError, TypeError])
+def test_a_mistake_in_our_code_is_not_blamed_on_the_file(open_guard, monkeypatch, mistake):
+    def fail(*arguments):
+        raise mistake("oops")
+
+    guard = open_guard()
+    monkeypatch.setattr("loopguard._rules.budget.check", fail)
+    with pytest.raises(StoreError, match=f"{mistake.__name__}.*bug in loopguard") as raised:
+        guard.check(bot())
+    assert "corrupt" not in str(raised.value) and isinstance(raised.value.__cause__, mistake)
+
+
 FILL = """
 import os, sys
 from loopguard import Guard, StoreError

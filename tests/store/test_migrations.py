@@ -9,9 +9,9 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import create_engine
 
-from loopguard import Database, Guard, StoreError
+from loopguard import Config, Database, Guard, StoreError
 from loopguard._store import migrate, tables
-from tests.helpers import DATA, bot, ours, person, python, reasons, sql
+from tests.helpers import DATA, Talk, bot, ours, person, python, reasons, sql
 
 
 def test_the_tables_in_code_match_the_revisions(open_guard, db):
@@ -50,8 +50,9 @@ def test_a_released_database_opens_whole(fixture, tmp_path, clock):
         assert reasons(guard, suppressed) == ["cooldown", "within_budget", "within_budget"]
 
 
-def test_the_second_schemas_evidence_opens_whole(tmp_path, clock):
-    with Guard(shutil.copy(DATA / "schema-0002.db", tmp_path)) as guard:
+@pytest.mark.parametrize("name", ["schema-0002.db", "schema-0003.db"])
+def test_what_the_runaway_rules_remember_opens_whole(name, tmp_path, clock):
+    with Guard(shutil.copy(DATA / name, tmp_path)) as guard:
         assert guard.check(bot(0, conversation_id="retried", event_id="e")).reason == "runaway_redelivery"
         assert guard.check(bot(0, conversation_id="looping", text="ok")).reason == "runaway_repeats"
         assert guard.check(person(0, sender_id="U9")).reason == "within_budget"
@@ -61,6 +62,29 @@ def test_the_second_schemas_evidence_opens_whole(tmp_path, clock):
             *[("Seven", turns, None) for turns in (3, 1)],
         ]
         assert "Seven" in guard.history(conversation="stopped")[0].notice.text
+
+
+@pytest.mark.parametrize("name", ["schema-0002.db", "schema-0003.db"])
+def test_allowances_totals_and_what_was_told_carry_over(name, tmp_path, clock):
+    path = shutil.copy(DATA / name, tmp_path)
+    chat = Talk(
+        Guard(path, {"maxEventsPerWindow": 999, "runaway": {"maxTurns": 12, "maxTurnsPerDay": 40}}), clock
+    )
+    assert sql(path, "SELECT turns, all_turns, cost_millionths FROM accounts") == [(23, 23, 10_000_000)]
+    assert sql(path, "SELECT count(*), total(cost) FROM messages WHERE answered_ms") == [(24, 10)]
+    assert {each.conversation_id: each.turns for each in chat.guard.inspect() if each.turns} == {
+        "retried": 3,
+        "stopped": 10,
+        "looping": 10,
+    }
+    assert chat.turns(9, conversation_id="looping", event_id=None) == 1  # the bot has 24 across conversations
+    chat.clock.tick(61)
+    chat.guard.config = Config({"maxEventsPerWindow": 1})
+    assert reasons(chat.guard, [bot(conversation_id="tripped")] * 2)[-1] == "budget_exceeded"
+    assert "trip" not in dict(chat.told) and "runaway_repeats" not in dict(chat.told).values()
+    chat.guard.release(all=True)
+    assert sql(path, "SELECT turns, all_turns, cost_millionths FROM accounts") == [(0, 0, 0)]
+    chat.guard.close()
 
 
 def test_a_command_does_not_change_the_schema_under_an_older_guard(tmp_path):
@@ -80,7 +104,7 @@ def test_a_later_revision_applies_on_open_or_not_at_all(open_guard, db, tmp_path
         reasons(guard, [bot(0)] * 2)
     scripts = shutil.copytree(migrate.SCRIPTS, tmp_path / "migrations")
     monkeypatch.setattr(migrate, "SCRIPTS", scripts)
-    for module in ("connections", "reader", "session"):
+    for module in ("connections", "reader", "open_database"):
         monkeypatch.setattr(f"loopguard._store.{module}.REVISION", "next")
     head = f"from alembic import op\nrevision, down_revision = 'next', '{tables.REVISION}'\n"
     good = head + "def upgrade():\n    op.execute('CREATE TABLE more (x)')\n"

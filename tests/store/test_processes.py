@@ -120,8 +120,8 @@ def test_the_sync_reaches_the_kernel_before_the_verdict_is_written(open_guard, d
 def test_no_commit_of_ours_can_overlap_a_checkpoint_of_ours(open_guard, db):
     """Checkpoints run inside COMMIT, so our lock must be held around all of it."""
     guard, held = open_guard(), []
-    ledger = guard._writer._session.ledger
-    execute = ledger.execute
+    connection = guard._writer._open.db
+    execute = connection.execute
 
     def is_locked():
         with open(f"{db}-lock") as other:
@@ -137,7 +137,7 @@ def test_no_commit_of_ours_can_overlap_a_checkpoint_of_ours(open_guard, db):
             held.append(is_locked())
         return result
 
-    ledger.execute = spy
+    connection.execute = spy
     guard.check(bot())
     guard.prune()
     assert len(held) > 4 and all(held) and not is_locked()

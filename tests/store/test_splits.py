@@ -52,17 +52,110 @@ def delete(db, *suffixes):
         os.unlink(f"{db}{suffix}")
 
 
-@pytest.mark.parametrize("suffixes", [["-wal", "-shm"], ["-wal"], ["-shm"], ["-wal", "-shm", "-lock"]])
-def test_a_deleted_log_loses_nothing_and_no_hold_goes_unheard(open_guard, db, suffixes):
-    guard, idle = open_guard(), open_guard()
-    reasons(guard, [bot(0, conversation_id=n) for n in range(651)])
+DELETED = pytest.mark.parametrize(
+    "suffixes", [["-wal", "-shm"], ["-wal"], ["-shm"], ["-wal", "-shm", "-lock"]]
+)
+READ_ONLY_QUERY = """
+import contextlib, sqlite3, sys
+with contextlib.suppress(sqlite3.Error):
+    sqlite3.connect(f"file:{sys.argv[1]}?mode=ro", uri=True).execute("SELECT * FROM history").fetchall()
+"""
+
+
+@DELETED
+@pytest.mark.parametrize("is_made_again", [False, True])
+def test_nothing_is_written_or_copied_past_a_deleted_log(open_guard, db, tmp_path, suffixes, is_made_again):
+    guard = open_guard()
+    reasons(guard, [bot(0, conversation_id=n) for n in range(300)])
     delete(db, *suffixes)
-    with pytest.raises(StoreError, match="mends that at its next message"):
-        Database(db, timeout=0.05).hold(all=True)
-    assert guard.check(bot(0, conversation_id=650)).remaining == 18
+    if is_made_again:
+        python(READ_ONLY_QUERY, db)
+    assert "was deleted" in python(REFUSED, db)
+    if "-wal" in suffixes:
+        assert "was deleted" in loopguard("db", "backup", tmp_path / "copy", "--db", db, status=1).stderr
+    else:
+        loopguard("db", "backup", tmp_path / "copy", "--db", db)
+        assert len(Database(tmp_path / "copy").inspect()) == 300
+    assert guard.check(bot(0, conversation_id=0)).remaining == 18
     loopguard("hold", "--all", "--db", db)
-    assert [each.check(bot(0)).reason for each in (guard, idle)] == ["held", "held"]
-    assert (len(guard.inspect()), guard.verify()) == (651, [])
+    assert guard.check(bot(0)).reason == "held"
+    assert (len(guard.inspect()), guard.verify()) == (300, [])
+
+
+REFUSED = """
+import sys, loopguard
+try:
+    loopguard.Database(sys.argv[1], timeout=0.05).hold(all=True)
+except loopguard.StoreError as error:
+    print(error)
+"""
+IDLE_GUARD = """
+import sys
+from loopguard import Guard
+from tests.helpers import bot
+guard = Guard(sys.argv[1])
+for room in sys.stdin:
+    print(guard.check(bot(0, conversation_id=room.strip())).remaining, flush=True)
+"""
+
+
+@DELETED
+def test_guards_wait_for_the_last_of_them_to_let_go_of_a_deleted_log(open_guard, db, suffixes):
+    guard = open_guard(timeout=0.05)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1, "cwd": ROOT}
+    with subprocess.Popen([sys.executable, "-c", IDLE_GUARD, db], **pipes) as other:
+
+        def ask(room):
+            print(room, file=other.stdin)
+            return int(other.stdout.readline())
+
+        assert {ask(n) for n in range(300)} == {19}
+        delete(db, *suffixes)
+        with pytest.raises(StoreError, match="Restart or close every program"):
+            guard.check(bot(0, conversation_id=0))
+        assert [ask(0), guard.check(bot(0, conversation_id=0)).remaining, ask(0)] == [18, 17, 16]
+    assert (len(guard.inspect()), guard.verify()) == (300, [])
+
+
+def test_a_deleted_log_is_not_let_go_while_a_reader_keeps_it_from_being_saved(open_guard, db):
+    guard = open_guard(timeout=0.05)
+    guard.check(bot(0))
+    with closing(sqlite3.connect(f"file:{db}?mode=ro", uri=True, isolation_level=None)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM pairs")
+        guard.check(bot(0))
+        delete(db, "-wal", "-shm")
+        with pytest.raises(StoreError, match="was deleted"):
+            guard.check(bot(0))
+    assert guard.check(bot(0)).remaining == 17
+
+
+def test_an_open_sql_shell_keeps_no_guard_from_starting(open_guard, db):
+    for expected in (19, 18, 17):
+        open_guard().close()
+        with closing(sqlite3.connect(db)) as shell:
+            shell.execute("SELECT * FROM history").fetchall()
+            with open_guard(timeout=0.05) as guard:
+                assert guard.check(bot(0)).remaining == expected
+
+
+LEFT_OPEN = "import sys, loopguard, tests.helpers as t; g = loopguard.Guard(sys.argv[1]); g.check(t.bot())"
+
+
+def test_a_log_with_no_index_is_read_without_a_write(db):
+    code = LEFT_OPEN + "; import os; os._exit(0)"
+    python(code, db)
+    delete(db, "-shm")
+    before = {file: file.read_bytes() for file in db.parent.iterdir()}
+    assert [each.used for each in Database(db).inspect()] == [1]
+    assert {file: file.read_bytes() for file in db.parent.iterdir()} == before
+
+
+def test_an_unclosed_guard_ends_in_silence(db):
+    done = subprocess.run(
+        [sys.executable, "-X", "dev", "-c", LEFT_OPEN, db], capture_output=True, text=True, cwd=ROOT
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert sorted(file.name for file in db.parent.iterdir()) == ["guard.db", "guard.db-lock"]
 
 
 def test_closing_saves_a_deleted_log_too(open_guard, db):
@@ -133,6 +226,31 @@ def test_an_interrupt_leaves_no_lock_held(db):
     assert python(INTERRUPTS, db) == "False\n"
 
 
+INTERRUPTED_FORGIVING = """
+import logging, random, signal, sqlite3, sys, time
+from loopguard import Guard
+from tests.helpers import bot, ours, person
+guard, pick, swallowed = Guard(sys.argv[1], {"maxEventsPerWindow": 9999}), random.Random(0), 0
+other = sqlite3.connect(sys.argv[1], timeout=0)
+logging.basicConfig(stream=sys.stdout)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for number in range(300):
+    guard.check(person()), guard.check(bot(event_id=number)), guard.check(ours(reply_to=number))
+    try:
+        signal.setitimer(signal.ITIMER_REAL, pick.uniform(1e-5, 2e-3))
+        guard.check(person())
+        time.sleep(1)
+        swallowed += 1
+    except KeyboardInterrupt:
+        other.executescript("BEGIN IMMEDIATE; ROLLBACK")
+print(swallowed, guard.verify())
+"""
+
+
+def test_an_interrupt_while_turns_are_forgiven_is_raised_and_leaves_no_lock_held(db):
+    assert python(INTERRUPTED_FORGIVING, db) == "0 []\n"
+
+
 def test_pruning_never_waits_for_a_reader(open_guard, db):
     guard = open_guard(timeout=3600)
     reasons(guard, [bot(conversation_id=n) for n in range(5)])
@@ -157,7 +275,7 @@ def test_a_file_system_without_wal_is_refused(db, monkeypatch):
     def without_shared_memory(path, options, timeout):
         return connections.connect(path, f"{options}&vfs=unix-dotfile", timeout)
 
-    monkeypatch.setattr("loopguard._store.session.connect", without_shared_memory)
+    monkeypatch.setattr("loopguard._store.open_database.connect", without_shared_memory)
     with pytest.raises(StoreError, match="Keep it on a local disk"):
         Guard(db)
 

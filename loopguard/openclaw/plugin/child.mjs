@@ -4,7 +4,6 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 
-const VERDICT_MS = 5000;
 const PING_MS = 1000;
 const HUNG_PINGS = 6; // counted rather than timed, so that a stalled gateway does not blame the child
 const STARTING_PINGS = 30;
@@ -19,22 +18,18 @@ export class Child {
   waiting = new Map();
   serial = 0;
   backoff = PING_MS;
-  senders = {};
 
-  constructor(config, logger, post) {
+  constructor(config, logger, obey) {
     this.config = config;
-    this.post = post;
+    this.obey = obey; // for what the child wants done, such as sending a notice
     this.log = (line) => logger.warn(`[loopguard] ${line}`);
-    try {
-      this.senders = JSON.parse(readFileSync(`${config.folder}/senders.json`, "utf8"));
-    } catch {} // the child sends them again as it starts
     this.start();
     this.pinger = setInterval(() => this.ping(), PING_MS).unref();
   }
 
   start() {
     const { python, folder, db, config } = this.config;
-    const child = spawn(python, ["-P", "-m", "loopguard.openclaw.child", folder, db, config]);
+    const child = spawn(python, ["-P", "-m", "loopguard.openclaw.child", folder, db, config, DIGEST]);
     Object.assign(this, { child, patience: STARTING_PINGS, started: performance.now() });
     child.on("error", (error) => this.lost(child, `could not be started (${error.message})`));
     child.on("close", (code, signal) => this.lost(child, `exited (${signal ?? code})`));
@@ -52,18 +47,13 @@ export class Child {
 
   hear(answer) {
     this.patience = HUNG_PINGS;
-    this.senders = answer.senders ?? this.senders;
     this.waiting.get(answer.id)?.(answer);
-    if (!answer.post) return;
-    this.post(answer.post).then(
-      () => this.tell({ type: "posted" }),
-      (error) => this.tell({ type: "posted", error: String(error?.message ?? error) }),
-    );
+    this.obey(answer);
   }
 
   ping() {
     if (this.child && this.patience-- <= 0) this.lost(this.child, "is hung");
-    this.tell({ type: "ping", plugin: DIGEST });
+    this.tell({ type: "ping" });
   }
 
   lost(child, what) {
@@ -89,7 +79,7 @@ export class Child {
   }
 
   // Resolves to the child's answer, which is empty if none came.
-  async ask(request) {
+  async ask(request, waitMs) {
     if (!this.child) return {};
     const id = ++this.serial;
     return new Promise((resolve) => {
@@ -99,17 +89,11 @@ export class Child {
         resolve(answer);
       };
       const timer = setTimeout(() => {
-        this.log(`No verdict came in time, so a bot's message passed. ${FALLBACK}`);
+        this.log(`No verdict came in time, so a message or a run passed. ${FALLBACK}`);
         settle({});
-      }, VERDICT_MS);
+      }, waitMs);
       this.waiting.set(id, settle);
       this.tell({ ...request, id });
     });
-  }
-
-  // People must never wait, so the child says in advance whose messages are worth waiting for.
-  mayBeSuppressed({ OriginatingChannel: channel, SenderId: sender, SenderIsBot: flagged }) {
-    const listed = (kind) => [channel, "*"].some((name) => this.senders[kind]?.[name]?.includes(String(sender)));
-    return listed("bots") || (flagged === true && !listed("people"));
   }
 }

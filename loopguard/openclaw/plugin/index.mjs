@@ -7,62 +7,113 @@ const FIELDS = [
   "Timestamp", "InputProvenance",
 ];
 const LONGEST_TEXT = 65536;
-const LONGEST_COMMAND = 600;
-// Mentions may come first, as `<@U1> (Name)` or `@name`. Telegram may add `@bot` to the command.
-const COMMAND = /^\s*(?:<@[^>]*>(?: \([^)]*\))?\s*|@\S+\s+){0,4}\/loopguard(?:@\w+)?(?:\s+(.*))?$/is;
-const RESUMED = "[System] Your previous turn was interrupted by a gateway restart";
+const START_OF_PROMPT = 1200;
+// How long to wait for the child, which normally takes milliseconds. A person must not notice if it is out.
+const BOTS_WAIT_MS = 5000;
+const OTHERS_WAIT_MS = 1000;
+const PREFIX = "[loopguard]";
+const FIRST = { priority: 1_000_000 };
+const COMMAND = /^\s*\/loopguard(@\w+)?(\s|$)/i;
+const MATRIX_MENTION = /^\s*(?:@[^\s:]+:\S+?:?|[^:\n]{1,64}:)\s+(?=\/loopguard(?:\s|$))/i;
+const COMMANDS_REMEMBERED = 256;
 
 // register() runs more than once, and inside an agent's run only the hooks of its "discovery" copy fire.
 const shared = (globalThis[Symbol.for("loopguard")] ??= {});
+shared.commandIds ??= new Set();
 
 const cut = (text, length = LONGEST_TEXT) => (typeof text === "string" ? text.slice(0, length) : undefined);
 const tell = (request) => void shared.child?.tell(request);
 
-async function screen(child, { ctx }, hook) {
-  const request = { type: "message", ...Object.fromEntries(FIELDS.map((name) => [name, ctx[name]])) };
-  request.RawBody = cut(ctx.RawBody);
-  const texts = [ctx.commandText, ctx.RawBody].map((text) => cut(text, LONGEST_COMMAND) ?? "");
-  const command = texts.map((text) => COMMAND.exec(text)).find(Boolean);
-  if (command) request.command = command[1] ?? "";
-  if (!(command || child.mayBeSuppressed(ctx))) return tell(request);
+async function screenMessage(child, { ctx }, hook) {
+  // OpenClaw takes a leading mention off a plugin's command on the other channels, but not on Matrix.
+  if (ctx.OriginatingChannel === "matrix" && ctx.WasMentioned && MATRIX_MENTION.test(ctx.commandText ?? "")) {
+    ctx.commandText = ctx.CommandBody = ctx.BodyForCommands = ctx.commandText.replace(MATRIX_MENTION, "");
+  }
+  const isCommand = COMMAND.test(ctx.commandText ?? "");
+  if (isCommand && ctx.MessageSid) rememberCommand(String(ctx.MessageSid));
 
-  const { veto, say } = await child.ask(request);
-  if (!veto && !command) return undefined; // a command never goes to the model, even while the child is out
-  const queuedFinal = Boolean(say) && hook.dispatcher.sendFinalReply({ text: say });
-  hook.recordProcessed(say ? "completed" : "skipped", { reason: `loopguard_${veto ?? "command"}` });
+  const request = { type: "message", isCommand, ...Object.fromEntries(FIELDS.map((name) => [name, ctx[name]])) };
+  const { veto } = await child.ask({ ...request, RawBody: cut(ctx.RawBody) }, ctx.SenderIsBot ? BOTS_WAIT_MS : OTHERS_WAIT_MS);
+  if (!veto) return undefined;
+  hook.recordProcessed("skipped", { reason: `loopguard_${veto}` });
   hook.markIdle("message_completed");
-  return { handled: true, queuedFinal, counts: hook.dispatcher.getQueuedCounts() };
+  return { handled: true, queuedFinal: false, counts: hook.dispatcher.getQueuedCounts() };
 }
 
-async function beginRun({ cleanedBody }, { runId, trigger, sessionKey, channel, accountId, chatId, senderId }) {
-  const request = { type: "run", runId, trigger, sessionKey, channel, accountId, chatId, senderId };
-  if (!cleanedBody?.startsWith(RESUMED)) return tell(request);
-  const answer = await shared.child?.ask({ ...request, type: "resume" });
-  return answer?.veto ? { handled: true } : undefined;
+function rememberCommand(id) {
+  shared.commandIds.add(id);
+  if (shared.commandIds.size > COMMANDS_REMEMBERED) shared.commandIds.delete(shared.commandIds.values().next().value);
 }
 
-// No one hook sees every way of replying. The child counts a reply once, however many of them report it.
-function reportReplies(api) {
-  api.on("reply_payload_sending", ({ payload }, { channelId, accountId, sessionKey, runId, messageId }) =>
-    tell({ type: "reply", text: cut(payload?.text), channelId, accountId, sessionKey, runId, messageId }));
+async function screenRun(child, { cleanedBody }, { runId, trigger, sessionKey, senderId }) {
+  const request = { type: "run", runId, trigger, sessionKey, senderId, prompt: cut(cleanedBody, START_OF_PROMPT) };
+  const { veto } = await child.ask(request, OTHERS_WAIT_MS);
+  return veto ? { handled: true } : undefined;
+}
+
+async function runCommand(child, { channel, accountId, from, to, args }) {
+  const answer = await child.ask({ type: "command", channel, accountId, from, to, args }, BOTS_WAIT_MS);
+  if (!("say" in answer)) return { text: `${PREFIX} The guard is not answering. Run: loopguard openclaw status` };
+  return answer.say ? { text: answer.say } : { suppressReply: true };
+}
+
+function reportPostsAndCosts(api) {
+  api.on("reply_payload_sending", ({ payload, kind, usageState }, { sessionKey, runId, messageId }) => {
+    // OpenClaw posts a refusal to anyone but the owner, and a bot could loop on that. It also posts an error
+    // for each of our accounts that leaves the answer to another.
+    if (!runId && shared.commandIds.has(String(messageId))) {
+      return payload?.text?.includes(PREFIX) ? undefined : { cancel: true };
+    }
+    const cost = kind === "final" ? usageState?.turnUsd : undefined;
+    return tell({ type: "post", text: cut(payload?.text), cost, sessionKey, runId, messageId });
+  });
   api.on("after_tool_call", ({ toolName, params, error, runId }, ctx) => {
     if (toolName !== "message" || error) return;
     const text = cut(params?.message ?? params?.text ?? params?.caption);
-    tell({ type: "tool", action: params?.action, text, sessionKey: ctx.sessionKey, runId: runId ?? ctx.runId });
+    tell({ type: "post", action: params?.action, text, runId: runId ?? ctx.runId });
   });
-  api.on("message_sent", ({ success, to, content, runId, sessionKey }, ctx) =>
-    tell({
-      type: "sent", success, to, text: cut(content), channelId: ctx.channelId, accountId: ctx.accountId,
-      sessionKey: sessionKey ?? ctx.sessionKey, runId: runId ?? ctx.runId,
-    }));
+  api.on("message_sent", ({ success, content, runId }, ctx) => {
+    if (success) tell({ type: "post", hook: "message_sent", text: cut(content), runId: runId ?? ctx.runId });
+  });
   api.on("llm_output", ({ runId, usage }) => tell({ type: "cost", runId, cost: usage?.cost?.total }));
+  api.on("subagent_spawned", ({ childSessionKey }, { requesterSessionKey }) => {
+    if (requesterSessionKey) tell({ type: "spawned", childSessionKey, requesterSessionKey });
+  });
 }
 
-// This way of posting fires no hook, so a notice is never taken for a reply.
-async function post(api, { channel, accountId, to, text }) {
-  const adapter = await api.runtime.channel.outbound.loadAdapter(channel);
-  if (!adapter?.sendText) throw new Error(`the channel ${channel} is not running`);
-  await adapter.sendText({ cfg: api.runtime.config.current(), accountId: accountId ?? undefined, to, text });
+// Resolves to why it failed, if it did. This way of posting fires no hook, so a notice is never taken for a reply.
+async function send(api, { channel, accountId, to, text }) {
+  try {
+    const adapter = await api.runtime.channel.outbound.loadAdapter(channel);
+    if (!adapter?.sendText) return `the channel ${channel} is not running`;
+    await adapter.sendText({ cfg: api.runtime.config.current(), accountId: accountId ?? undefined, to, text });
+    return undefined;
+  } catch (error) {
+    return String(error?.message ?? error);
+  }
+}
+
+// Sends a test notice, and asks OpenClaw what it makes of the user that it went to.
+async function test(api, post) {
+  const { channel, userId } = post;
+  const result = { error: await send(api, post) };
+  if (!userId) return result;
+  try {
+    const { resolveCommandAuthorization } = await import("openclaw/plugin-sdk/command-auth-native");
+    const ctx = { Provider: channel, Surface: channel, OriginatingChannel: channel, SenderId: userId, ChatType: "direct" };
+    const cfg = api.runtime.config.current();
+    result.isOwner = resolveCommandAuthorization({ ctx, cfg, commandAuthorized: true }).senderIsOwner;
+    const accountId = cfg.channels?.[channel]?.defaultAccount ?? "default";
+    result.paired = (await api.runtime.channel.pairing.readAllowFromStore({ channel, accountId })).map(String);
+  } catch (error) {
+    api.logger.warn(`${PREFIX} Could not ask OpenClaw about the owner: ${error?.message ?? error}`);
+  }
+  return result;
+}
+
+async function obey(api, answer) {
+  if (answer.send) tell({ type: "sent", error: await send(api, answer.send) });
+  if (answer.test) tell({ type: "tested", results: await Promise.all(answer.test.map((post) => test(api, post))) });
 }
 
 export default {
@@ -70,8 +121,8 @@ export default {
   register(api) {
     if (!["full", "discovery"].includes(api.registrationMode)) return;
     const config = api.pluginConfig ?? {};
-    if (!config.python) return api.logger.warn("[loopguard] Not set up: run `loopguard openclaw install`.");
-    const child = () => (shared.child ??= new Child(config, api.logger, (notice) => post(api, notice)));
+    if (!config.python) return api.logger.warn(`${PREFIX} Not set up: run \`loopguard openclaw install\`.`);
+    const child = () => (shared.child ??= new Child(config, api.logger, (answer) => obey(api, answer)));
     const stop = () => {
       shared.child?.stop();
       shared.child = undefined;
@@ -79,10 +130,16 @@ export default {
     if (api.registrationMode === "full") {
       api.registerService({ id: "loopguard", start: () => void (stop(), child()), stop });
     }
-    api.on("reply_dispatch", (event, hook) => (event.isTailDispatch ? undefined : screen(child(), event, hook)), {
-      priority: 1_000_000,
+    api.registerCommand({
+      name: "loopguard",
+      description: "Show, hold or release bots that answer each other",
+      acceptsArgs: true,
+      requiredScopes: ["operator.admin"], // in a chat, that means the owner
+      handler: (ctx) => runCommand(child(), ctx),
     });
-    api.on("before_agent_reply", beginRun, { priority: 1_000_000 });
-    reportReplies(api);
+    api.on("reply_dispatch", (event, hook) => (event.isTailDispatch ? undefined : screenMessage(child(), event, hook)), FIRST);
+    // A command such as `openclaw agent --local` runs agents too, but must not start a child of its own.
+    api.on("before_agent_reply", (event, ctx) => shared.child && screenRun(shared.child, event, ctx), FIRST);
+    reportPostsAndCosts(api);
   },
 };

@@ -1,0 +1,1 @@
+"""All that an operator reads: notices, and the lines of reports."""

@@ -1,0 +1,1 @@
+"""Installing the plugin, removing it, and asking how it is."""
