@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import TypeVar
 
 from loopguard._config import Config, ConfigSource, paths
@@ -119,6 +120,12 @@ class Guard(Database):
 
         protect(self, app, account_id)
         return app
+
+    def add_cost(self, cost: float | Decimal) -> None:
+        """In a handler of a protected app, add to what the message that is being handled has cost."""
+        from loopguard.integrations import add_cost
+
+        add_cost(self, cost)
 
     def close(self) -> None:
         self._worker.stop(self.timeout)

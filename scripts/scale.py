@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from loopguard import Guard, PairFacts
+from loopguard.openclaw.folder import plugin_digest
 from scripts.timing import LOOPGUARD, START, US, timed, traffic
 
 # A small process starts the command, since a child's peak memory begins at its parent's.
@@ -99,7 +100,7 @@ def configs(folder):
 def idle_child(folder):
     """Sixty pings, which the plugin sends one a second."""
     (config := folder / "idle.json").write_text("{}")
-    command = [sys.executable, "-m", "loopguard.openclaw.child", folder, folder / "room.db", config]
+    command = [sys.executable, "-m", "loopguard.openclaw.child", folder, folder / "room.db", config, plugin_digest()]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
     ) as child:

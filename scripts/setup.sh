@@ -1,6 +1,7 @@
 # Sourced by the other scripts. `use_venv EXTRAS` leaves us in the checkout, with .venv ready and on PATH.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/loopguard-tests"
 
 use_venv() {
     if [ ! -x .venv/bin/python ]; then

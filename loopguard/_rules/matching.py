@@ -54,12 +54,14 @@ def answered_by(post: Message, reported_before: Post | None, lookup: MessageLook
         return lookup.message(reported_before.answers_id)
     named = None if facts.reply_to is None else lookup.named(facts.reply_to)
     if reported_before or facts.edited:
-        return named or _latest_answered(post, lookup)
+        return named or _latest_with_answer(post, lookup)
     if named is None:
         return _guess(post, lookup)
-    if named.answered_ms is None or not facts.posted or is_cost_alone(post):
+    if named.answered_ms is None:
         return named
-    return _after_stale_hint(post, named, lookup)
+    may_be_new_answer = facts.posted and not is_cost_alone(post)
+    newer = _newer_unanswered(post, named, lookup) if may_be_new_answer else None
+    return newer or _answered_by_last_post(post, named, lookup)
 
 
 def is_cost_alone(post: Message) -> bool:
@@ -67,7 +69,7 @@ def is_cost_alone(post: Message) -> bool:
     return post.facts.cost is not None and post.facts.event_id is None and post.digest is None
 
 
-def _after_stale_hint(post: Message, named: AdmittedMessage, lookup: MessageLookup) -> AdmittedMessage:
+def _newer_unanswered(post: Message, named: AdmittedMessage, lookup: MessageLookup) -> AdmittedMessage | None:
     """The post names a message that has been answered. Many hosts name the first of a session for ever."""
     own_place = post.key["conversation"], post.key["thread"]
     for conversation, thread in dict.fromkeys([own_place, (named.conversation, named.thread)]):
@@ -81,8 +83,12 @@ def _after_stale_hint(post: Message, named: AdmittedMessage, lookup: MessageLook
             is_there = each.is_in(thread) or each.thread == named.event_id
             if each.answered_ms is None and may_be_meant and is_there:
                 return each
-    # Nothing new has come, so this is one more post of the answer that our last post was part of.
-    last_post = lookup.last_post(*own_place)
+    return None
+
+
+def _answered_by_last_post(post: Message, named: AdmittedMessage, lookup: MessageLookup) -> AdmittedMessage:
+    """For more of the last answer. Our last post may have named this message too, and gone to another."""
+    last_post = lookup.last_post(post.key["conversation"], post.key["thread"])
     if last_post and last_post.reply_to == post.facts.reply_to and last_post.answers_id is not None:
         return lookup.message(last_post.answers_id) or named
     return named
@@ -91,7 +97,7 @@ def _after_stale_hint(post: Message, named: AdmittedMessage, lookup: MessageLook
 def _guess(post: Message, lookup: MessageLookup) -> AdmittedMessage | None:
     """For a post that names no known message: the latest in its place, else in its conversation."""
     now, thread = post.now_ms, post.key["thread"]
-    if is_cost_alone(post) and (answered := _latest_answered(post, lookup)) and answered.cost is None:
+    if is_cost_alone(post) and (answered := _latest_with_answer(post, lookup)) and answered.cost is None:
         return answered
     recent = lookup.latest_messages(post.key["conversation"], since_ms=now - _RECENT_MS)
     latest = next((each for each in recent if each.is_in(thread)), None)
@@ -110,7 +116,7 @@ def _guess(post: Message, lookup: MessageLookup) -> AdmittedMessage | None:
     return latest
 
 
-def _latest_answered(post: Message, lookup: MessageLookup) -> AdmittedMessage | None:
+def _latest_with_answer(post: Message, lookup: MessageLookup) -> AdmittedMessage | None:
     recent = lookup.latest_messages(post.key["conversation"], since_ms=post.now_ms - _RECENT_MS)
     return next((each for each in recent if each.answered_ms is not None), None)
 

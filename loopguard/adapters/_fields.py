@@ -86,6 +86,8 @@ class Fields:
         if value is None:
             return None
         try:
+            if isinstance(value, datetime):  # as some libraries give it
+                return as_time(value.timestamp() * 1000, key)
             if not isinstance(value, bool):
                 return as_time((float(value) * scale + 0.5) // 1, key)  # halves round up, as in JavaScript
         except (TypeError, ValueError, OverflowError):

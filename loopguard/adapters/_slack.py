@@ -43,8 +43,9 @@ def slack(
         if not kind.replace("_", "").isalnum() or not kind.islower():
             raise event.wrong("type", "a Slack event type")
         return None
-    is_edit = edits and event.get("subtype") == "message_changed"
-    message = event.child("message") if is_edit else event
+    is_change = edits and event.get("subtype") == "message_changed"
+    is_edit = is_change or (edits and kind == "app_mention" and event.get("edited") is not None)
+    message = event.child("message") if is_change else event
     subtype = message.optional("subtype", str)
     if subtype not in _NEW_MESSAGES or message.get("user") == _SLACK_ITSELF:
         return None

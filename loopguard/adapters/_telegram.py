@@ -100,5 +100,5 @@ def _as_wire(payload: Any) -> Any:
     if hasattr(payload, "to_dict"):
         return payload.to_dict()
     if hasattr(payload, "model_dump"):
-        return payload.model_dump(mode="json", by_alias=True, exclude_unset=True, fallback=lambda value: None)
+        return payload.model_dump(by_alias=True, exclude_unset=True)
     return payload

@@ -7,24 +7,23 @@ from weakref import WeakSet
 
 from aiogram.dispatcher.event.bases import UNHANDLED
 from aiogram.methods import TelegramMethod
-from aiogram.types import Message
 
-from loopguard import adapters
-from loopguard._model.facts import PairFacts
-from loopguard.integrations._protection import Protection, handling
+from loopguard._model.recent import Recent
+from loopguard.integrations._protection import Protection, handling, in_answer_to
+from loopguard.integrations._telegram_api import TelegramApi, may_post
 
 
 def protect(dispatcher: Any, protection: Protection) -> None:
+    api = TelegramApi(protection)
     watched_sessions: WeakSet[object] = WeakSet()
+    returned: Recent[int, object] = Recent()  # calls that were reported when a handler returned them
 
-    def read(payload: object, bot: Any) -> PairFacts | None:
-        return adapters.telegram(payload, self_id=bot.id, account_id=protection.account_id)
-
-    async def watch(make_request: Callable[..., Awaitable[Any]], bot: Any, method: object) -> Any:
-        result = await make_request(bot, method)
-        sent = result[0] if isinstance(result, list) and result else result  # an album is several messages
-        if isinstance(sent, Message):
-            await protection.areport(partial(read, sent.model_copy(update={"edit_date": None}), bot))
+    async def watch(make_request: Callable[..., Awaitable[Any]], bot: Any, call: Any) -> Any:
+        if not may_post(call.__api_method__) or returned.pop(id(call), None) is call:
+            return await make_request(bot, call)
+        async with protection.aposting() as posted:
+            result = await make_request(bot, call)
+            posted.append(partial(api.read_post, call.__api_method__, vars(call), result, bot.id))
         return result
 
     async def screen(handler: Callable[..., Awaitable[Any]], update: object, data: dict[str, Any]) -> Any:
@@ -32,25 +31,21 @@ def protect(dispatcher: Any, protection: Protection) -> None:
         if bot.session not in watched_sessions:
             watched_sessions.add(bot.session)
             bot.session.middleware(watch)
-        if (message := await protection.ascreen(partial(read, update, bot))) is None:
+        if (handled := await api.screen(update, bot.id)) is None:
             return UNHANDLED
-        with handling(message):
+        with handling(handled):
             result = await handler(update, data)
-            if isinstance(result, TelegramMethod) and message.facts and hasattr(result, "text"):
-                # A handler may return its answer for aiogram to send, perhaps in a webhook's response.
-                await protection.areport(partial(_unsent, message.facts, result.text))
+            # A handler may return its answer for aiogram to send, perhaps in a webhook's response, unseen.
+            if isinstance(result, TelegramMethod) and may_post(result.__api_method__) and handled.facts:
+                returned.put(id(result), result)
+                async with protection.aposting() as posted:
+                    posted.append(partial(in_answer_to, handled.facts, text=getattr(result, "text", None)))
         return result
 
-    dispatcher.update.outer_middleware(screen)
-
-
-def _unsent(asked: PairFacts, text: str | None) -> PairFacts:
-    us = asked.receiver_id
-    return PairFacts(
-        channel=asked.channel,
-        account_id=asked.account_id,
-        conversation_id=asked.conversation_id,
-        sender_id=us,
-        receiver_id=us,
-        text=text,
-    )
+    # Ours has to come before any middleware that answers, and one can only be added at the end.
+    middlewares = dispatcher.update.outer_middleware
+    earlier = list(middlewares)
+    for each in earlier:
+        middlewares.unregister(each)
+    for each in (screen, *earlier):
+        middlewares.register(each)

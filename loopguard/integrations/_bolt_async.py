@@ -4,21 +4,29 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from loopguard.integrations._bolt import Twins, acknowledgement, posted, reader, use_first
-from loopguard.integrations._protection import Admitted, Protection, handling, now_handling
+from loopguard.integrations._bolt import (
+    POSTING_METHODS,
+    Twins,
+    acknowledgement,
+    read_response,
+    reader,
+    use_first,
+)
+from loopguard.integrations._protection import Handled, Protection, handling, set_handled
 
 
 def protect(app: Any, protection: Protection) -> None:
     twins, dispatch = Twins(), app.async_dispatch
 
     async def loopguard(body: dict[str, Any], context: Any, next_: Callable[[], Awaitable[Any]]) -> Any:
-        is_twin, message = twins.recall(body)
+        is_twin, event = twins.recall(body)
         if not is_twin:
-            message = twins.remember(body, await protection.ascreen(reader(body, context, protection)))
-        if message is None:
+            event = twins.remember(body, await protection.ascreen(reader(body, context, protection)))
+        if event is None:
             return acknowledgement()
-        now_handling(message)
-        _watch(context.client, protection, message)
+        set_handled(event)
+        if context.client is not app.client:
+            _watch(context.client, protection, event)
         return await next_()
 
     async def dispatch_and_forget(req: Any) -> Any:
@@ -30,12 +38,15 @@ def protect(app: Any, protection: Protection) -> None:
     app.async_dispatch = dispatch_and_forget
 
 
-def _watch(client: Any, protection: Protection, message: Admitted | None) -> None:
+def _watch(client: Any, protection: Protection, cause: Handled | None) -> None:
     api_call = client.api_call
 
     async def watched(api_method: str, **options: Any) -> Any:
-        response = await api_call(api_method, **options)
-        await protection.areport(partial(posted, api_method, response, protection), message)
+        if api_method not in POSTING_METHODS:
+            return await api_call(api_method, **options)
+        async with protection.aposting(cause) as posted:
+            response = await api_call(api_method, **options)
+            posted.append(partial(read_response, api_method, response, protection))
         return response
 
     client.api_call = watched

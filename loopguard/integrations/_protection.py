@@ -1,94 +1,147 @@
-"""What is the same for every library: judging a message, and knowing which one a post answers."""
+"""What is the same for every library: judging what comes in, and reporting what goes out.
+
+Which message a post answers is for the guard to decide. All that is added here is a hint: the message whose
+handler made the post.
+"""
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from loopguard._model.errors import InputError, StoreError
-from loopguard._model.facts import PairFacts
+from loopguard._model.facts import PairFacts, as_cost
 from loopguard._model.recent import Recent
-from loopguard._model.time import HOUR, now_ms
+from loopguard._model.time import MINUTE, SECOND, now_ms
 
 if TYPE_CHECKING:
     from loopguard._guard import Guard
 
 log = logging.getLogger("loopguard")
 Read = Callable[[], PairFacts | None]  # an adapter's call, which may raise
+UNKNOWN_SELF = "us"  # stands for our bot's id in a post, where the library does not give it
 
 # Most libraries take messages one at a time, so a person waits for as long as all the bots before them do.
 _WAIT, _WAIT_WHILE_FAULTY = 0.5, 0.01  # seconds
 _ANSWERS_TO_OURSELVES = 3  # in a row, before our own messages are kept from the handlers too
-_HANDLER_LASTS_MS = HOUR  # a task that a handler starts inherits its message, and may run for ever
+_HINT_LASTS_MS = 5 * MINUTE  # after the first post. A task that a handler starts may go on to serve others
+_LONGEST_DEFERRAL_MS = 5 * SECOND
 
 
 @dataclass(slots=True)
-class Admitted:
-    facts: PairFacts | None  # None for an event that is no message
-    since_ms: int = field(default_factory=now_ms)
-    is_answered: bool = False
+class Handled:
+    """An event that the handlers may see."""
+
+    protection: "Protection"
+    facts: PairFacts | None  # None if it is no message
+    first_post_ms: int | None = None
 
 
-# Tasks inherit this, and so do the threads that Bolt runs listeners in.
-_handling: ContextVar[Admitted | None] = ContextVar("loopguard_handling", default=None)
-
-
-def now_handling(message: Admitted | None) -> None:
-    _handling.set(message)
+_handled: ContextVar[Handled | None] = ContextVar("loopguard_handled", default=None)  # tasks inherit it
+now_handled = _handled.get
+set_handled = _handled.set
 
 
 @contextmanager
-def handling(message: Admitted | None) -> Iterator[None]:
-    token = _handling.set(message)
+def handling(event: Handled | None) -> Iterator[None]:
+    token = _handled.set(event)
     try:
         yield
     finally:
-        _handling.reset(token)
+        _handled.reset(token)
+
+
+def add_cost(guard: "Guard", cost: float | Decimal) -> None:
+    handled, amount = now_handled(), as_cost(cost)
+    if handled is None or handled.protection.guard is not guard:
+        raise InputError(
+            "add_cost works only in a handler of an app that this guard protects, or in a task that the "
+            "handler started. In a thread, run the function with contextvars.copy_context().run."
+        )
+    # A click or a slash command is a person's doing, and no limit covers what those cost.
+    if handled.facts and not _is_ours(handled.facts):
+        with handling(None):
+            guard.check(in_answer_to(handled.facts, posted=False, cost=amount))
+
+
+def in_answer_to(
+    message: PairFacts, *, text: str | None = None, posted: bool = True, cost: float | None = None
+) -> PairFacts:
+    """Facts for something that we did about a message, where the platform gives us no post to read."""
+    ours = replace(message, sender_id=message.receiver_id, reply_to=message.event_id, event_id=None)
+    return replace(ours, timestamp_ms=None, edited=False, text=text, posted=posted, cost=cost)
 
 
 class Protection:
-    """`screen` returns None for a message that no handler may see. Nothing here raises into the host."""
+    """One protected app. Nothing here raises into the host."""
 
     def __init__(self, guard: "Guard", account_id: str) -> None:
-        self._guard, self.account_id = guard, account_id
+        self.guard, self.account_id = guard, account_id
         self._is_faulty = False
-        self._mutex = threading.Lock()  # for the mappings, each by a conversation and perhaps an id
-        self._by_id: Recent[tuple[str, str | None], Admitted] = Recent()
-        self._answered_by_post: Recent[tuple[str, str], Admitted] = Recent()
-        self._latest_from: Recent[tuple[str, str], Admitted] = Recent()
-        self._answers_to_ourselves: Recent[str, int] = Recent()
+        self._mutex = threading.Lock()  # for all that follows
+        self._our_ids: Recent[str, str] = Recent()  # by conversation; an app may be in several workspaces
+        self._answers_to_ourselves: Recent[str, int] = Recent()  # by conversation
+        self._reported: Recent[tuple[str, str], int] = Recent()  # by conversation and id: a hash of the text
+        self._calls_under_way = 0
+        self._deferred: list[tuple[int, PairFacts]] = []
 
-    def screen(self, read: Read) -> Admitted | None:
-        facts = _read(read)
+    def screen(self, read: Read) -> Handled | None:
+        """Returns None for an event that no handler may see."""
+        facts = read_or_log(read)
         if facts is None or _is_ours(facts):
+            self._report(self._come_back(facts))
             return self._let_through(facts)
         with self._dropping_on_fault():
-            return self._judged(facts, self._guard.check(facts, timeout=self._wait).should_reply)
+            return self._judged(facts, bool(self.guard.check(facts, timeout=self._wait)))
         return None
 
-    async def ascreen(self, read: Read) -> Admitted | None:
-        facts = _read(read)
+    async def ascreen(self, read: Read) -> Handled | None:
+        facts = read_or_log(read)
         if facts is None or _is_ours(facts):
+            await self._areport(self._come_back(facts))
             return self._let_through(facts)
         with self._dropping_on_fault():
-            return self._judged(facts, (await self._guard.acheck(facts, timeout=self._wait)).should_reply)
+            return self._judged(facts, bool(await self.guard.acheck(facts, timeout=self._wait)))
         return None
 
-    def report(self, read: Read, handled: Admitted | None = None) -> None:
-        if answer := self._as_answer(_read(read), handled or _handling.get()):
-            with handling(None):  # what `on_notice` posts is no answer
-                self._guard.check(answer, timeout=self._wait)
+    @contextmanager
+    def posting(self, cause: Handled | None = None) -> Iterator[list[Read]]:
+        """Put it around a call that may post, and add to the list a way to read what was posted."""
+        reads = self._begin_call()
+        try:
+            yield reads
+        finally:
+            self._report(self._end_call(reads, cause))
 
-    async def areport(self, read: Read, handled: Admitted | None = None) -> None:
-        if answer := self._as_answer(_read(read), handled or _handling.get()):
-            await self._guard.acheck(answer, timeout=self._wait)
+    @asynccontextmanager
+    async def aposting(self, cause: Handled | None = None) -> AsyncIterator[list[Read]]:
+        reads = self._begin_call()
+        try:
+            yield reads
+        finally:
+            await self._areport(self._end_call(reads, cause))
+
+    def note_post(self, cause: Handled | None) -> PairFacts | None:
+        """Note that a handler posts. Returns the message to hint at, if there is one."""
+        if cause is None or cause.facts is None or cause.protection is not self:
+            return None
+        if _is_ours(cause.facts):
+            conversation = cause.facts.conversation_id
+            with self._mutex:
+                self._answers_to_ourselves.put(
+                    conversation, self._answers_to_ourselves.get(conversation, 0) + 1
+                )
+            return None
+        cause.first_post_ms = cause.first_post_ms or now_ms()
+        return cause.facts if now_ms() - cause.first_post_ms <= _HINT_LASTS_MS else None
 
     @property
     def _wait(self) -> float:
-        return min(_WAIT_WHILE_FAULTY if self._is_faulty else _WAIT, self._guard.timeout)
+        return min(_WAIT_WHILE_FAULTY if self._is_faulty else _WAIT, self.guard.timeout)
 
     @contextmanager
     def _dropping_on_fault(self) -> Iterator[None]:
@@ -98,68 +151,83 @@ class Protection:
             self._is_faulty = True
             log.error("A bot's message was dropped, since it could not be recorded: %s", error)
 
-    def _judged(self, facts: PairFacts, should_reply: bool) -> Admitted | None:
+    def _judged(self, facts: PairFacts, should_reply: bool) -> Handled | None:
         if facts.sender_is_bot:  # a person's message passes even when the database is faulty
             self._is_faulty = False
         if not should_reply:
             return None
-        message, conversation = Admitted(replace(facts, text=None)), facts.conversation_id
         with self._mutex:
-            self._by_id.put((conversation, facts.event_id), message)
-            self._latest_from.put((conversation, facts.sender_id), message)
-            self._answers_to_ourselves.pop(conversation, None)
-        return message
+            self._our_ids.put(facts.conversation_id, facts.receiver_id)
+            self._answers_to_ourselves.pop(facts.conversation_id, None)
+        return Handled(self, facts)
 
-    def _let_through(self, facts: PairFacts | None) -> Admitted | None:
+    def _let_through(self, facts: PairFacts | None) -> Handled | None:
         """Handlers get our own messages as they always did, unless they turn out to answer them."""
         if facts and self._answers_to_ourselves.get(facts.conversation_id, 0) >= _ANSWERS_TO_OURSELVES:
             log.warning("A handler keeps answering our own messages, so it did not get this one.")
             return None
-        return Admitted(facts)
+        return Handled(self, facts)
 
-    def _as_answer(self, post: PairFacts | None, handled: Admitted | None) -> PairFacts | None:
-        if post is None:
-            return None
+    def _begin_call(self) -> list[Read]:
         with self._mutex:
-            message = self._answered_by(post, handled)
-            if message is None or (asked := message.facts) is None:
-                return None
-            message.is_answered = True
-            if post.event_id:
-                self._answered_by_post.put((post.conversation_id, post.event_id), message)
-            if _is_ours(asked):
-                count = self._answers_to_ourselves.get(asked.conversation_id, 0)
-                self._answers_to_ourselves.put(asked.conversation_id, count + 1)
-                return None
-        # It counts where the message came from, even if it was posted in a new thread or another room.
-        us = asked.receiver_id
-        return replace(
-            post,
-            sender_id=us,
-            receiver_id=us,
-            reply_to=asked.event_id,
-            conversation_id=asked.conversation_id,
-            thread_id=asked.thread_id,
-        )
+            self._calls_under_way += 1
+        return []
 
-    def _answered_by(self, post: PairFacts, handled: Admitted | None) -> Admitted | None:
-        if edited := self._answered_by_post.get((post.conversation_id, post.event_id or "")):
-            return edited
-        named = self._by_id.get((post.conversation_id, post.reply_to)) if post.reply_to else None
-        if handled is None or handled.facts is None:
-            return named  # as when a worker answers from a queue
-        if handled.is_answered and not _is_ours(handled.facts):
-            # One handler may carry on a whole exchange, as with discord.py's wait_for.
-            sender = (handled.facts.conversation_id, handled.facts.sender_id)
-            handled = named or self._latest_from.get(sender, handled)
-        return handled if now_ms() - handled.since_ms < _HANDLER_LASTS_MS else named
+    def _end_call(self, reads: list[Read], cause: Handled | None) -> list[PairFacts]:
+        posts = [
+            self._with_hint(post, cause or now_handled()) for read in reads if (post := read_or_log(read))
+        ]
+        with self._mutex:
+            self._calls_under_way -= 1
+            return [post for post in posts if self._note_if_new(post)] + self._take_deferred()
+
+    def _come_back(self, post: PairFacts | None) -> list[PairFacts]:
+        """Most platforms send our posts back as events. That is our only sign of one that went out unseen."""
+        with self._mutex:
+            if post:
+                self._deferred.append((now_ms(), post))
+            return self._take_deferred()
+
+    def _take_deferred(self) -> list[PairFacts]:
+        """An event can overtake the response to the call that posted it, and only that knows the handler."""
+        if not self._deferred or (
+            self._calls_under_way and now_ms() - self._deferred[0][0] < _LONGEST_DEFERRAL_MS
+        ):
+            return []
+        deferred, self._deferred = self._deferred, []
+        return [post for _, post in deferred if self._note_if_new(post)]
+
+    def _note_if_new(self, post: PairFacts) -> bool:
+        if post.event_id is None:
+            return True
+        key, text = (post.conversation_id, post.event_id), hash(post.text)
+        is_new = key not in self._reported or (post.edited and self._reported[key] != text)
+        if is_new:
+            self._reported.put(key, text)
+        return is_new
+
+    def _with_hint(self, post: PairFacts, cause: Handled | None) -> PairFacts:
+        message, us = self.note_post(cause), post.receiver_id
+        if us == UNKNOWN_SELF:
+            us = message.receiver_id if message else self._our_ids.get(post.conversation_id, us)
+        reply_to = post.reply_to or (message.event_id if message else None)
+        return replace(post, sender_id=us, receiver_id=us, reply_to=reply_to)
+
+    def _report(self, posts: list[PairFacts]) -> None:
+        with handling(None):  # what `on_notice` posts is no part of a handler's answer
+            for post in posts:
+                self.guard.check(post, timeout=self._wait)
+
+    async def _areport(self, posts: list[PairFacts]) -> None:
+        for post in posts:
+            await self.guard.acheck(post, timeout=self._wait)
 
 
 def _is_ours(facts: PairFacts) -> bool:
     return facts.sender_id == facts.receiver_id
 
 
-def _read(read: Read) -> PairFacts | None:
+def read_or_log(read: Read) -> PairFacts | None:
     try:
         return read()
     except InputError as error:

@@ -56,6 +56,10 @@ class Bot(Loop):
         """Most have nothing to stop."""
 
 
+def text_of(event):
+    return event.get("message", event)["text"]
+
+
 class _Webhook(Platform):
     prefixes = ("/events",)
 
@@ -90,7 +94,7 @@ class Bolt(Bot):
         self.platform.webhooks = {"us": f"{self.server.url}/events"}
 
     async def start(self):
-        self.scope["app"].use(lambda event, next_: (self.heard.append(event["text"]), next_())[1])
+        self.scope["app"].use(lambda event, next_: (self.heard.append(text_of(event)), next_())[1])
 
     async def announce(self):
         self.scope["app"].client.chat_postMessage(channel="C1ROOM", text="All is well")
@@ -114,7 +118,7 @@ class AsyncBolt(Bolt):
 
         @self.scope["app"].use
         async def hear(event, next_):
-            self.heard.append(event["text"])
+            self.heard.append(text_of(event))
             await next_()
 
     async def announce(self):
@@ -136,9 +140,13 @@ class Discord(Bot):
         async def hear(message):
             self.heard.append(message.content)
 
+        async def hear_edit(before, after):
+            await hear(after)
+
         bot.add_listener(hear, "on_message")
+        bot.add_listener(hear_edit, "on_message_edit")
         self.running = asyncio.create_task(bot.start("token"))
-        await asyncio.to_thread(wait_for, lambda: self.platform.socket and bot.user)
+        await asyncio.to_thread(wait_for, lambda: self.running.result() if self.running.done() else self.platform.socket and bot.user)
 
     async def announce(self):
         await self.scope["bot"].get_partial_messageable(int(discord_mock.ROOM)).send("All is well")
@@ -158,7 +166,7 @@ class Telegram(Bot):
 
     async def start(self):
         async def hear(update, context):
-            self.heard.append(update.message.text)
+            self.heard.append(update.effective_message.text)
 
         app = self.scope["app"]
         app.add_handler(telegram.ext.TypeHandler(telegram.Update, hear), group=-5)
@@ -190,6 +198,7 @@ class Aiogram(Bot):
 
         dispatcher = self.scope["dispatcher"]
         dispatcher.message.outer_middleware(hear)
+        dispatcher.edited_message.outer_middleware(hear)
         self.running = asyncio.create_task(dispatcher.start_polling(self.bot, handle_signals=False))
 
     async def announce(self):
@@ -211,7 +220,9 @@ class Nio(Bot):
 
     async def start(self):
         client = self.scope["client"]
-        client.add_event_callback(lambda room, event: self.heard.append(event.body), nio.RoomMessageText)
+        client.add_event_callback(
+            lambda room, event: self.heard.append(event.body.removeprefix("* ")), nio.RoomMessageText
+        )
         client.user_id, client.access_token = "@one:mock.test", "token-one"
         await client.sync()
         self.running = asyncio.create_task(client.sync_forever(1000))

@@ -62,6 +62,14 @@ class Discord(Platform):
         self.server.spawn(self._dispatch("MESSAGE_CREATE", message))
         return message
 
+    def edits(self, sender, message, text):
+        self.messages[message["id"]] = message | {"content": text, "edited_timestamp": str(datetime.now(UTC))}
+        self.server.spawn(self._dispatch("MESSAGE_UPDATE", self.messages[message["id"]]))
+
+    def deletes(self, message):
+        ids = {"id": message["id"], "channel_id": message["channel_id"], "guild_id": GUILD}
+        self.server.spawn(self._dispatch("MESSAGE_DELETE", ids))
+
     async def _dispatch(self, kind, data):
         await self.socket.send_json({"op": 0, "t": kind, "s": next(serial), "d": data})
 
@@ -82,6 +90,17 @@ class Discord(Platform):
                 }
                 await self._dispatch("MESSAGE_UPDATE", self.messages[number])
                 return self.messages[number]
+            case "POST", ["webhooks", webhook, _]:
+                author = {
+                    "id": webhook,
+                    "username": "hook",
+                    "discriminator": "0000",
+                    "avatar": None,
+                    "bot": True,
+                }
+                message = self.says("us", body["content"], author=author, webhook_id=webhook)
+                self.record("default", ROOM, message["content"], message["id"])
+                return message
             case "GET", ["channels", _, "messages", number]:
                 return self.messages[number]
             case _, ["channels", room]:
@@ -100,6 +119,7 @@ class Discord(Platform):
                     "bot_require_code_grant": False,
                     "owner": user("owner"),
                     "flags": 0,
+                    "rpc_origins": [],
                 }
             case "PUT" | "POST", [*_, "commands"]:
                 self.menu.append(body)

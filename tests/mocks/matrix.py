@@ -34,6 +34,10 @@ class Matrix(Platform):
         self.events.append(event)
         return event["event_id"]
 
+    def edits(self, sender, event_id, text):
+        relation = {"m.relates_to": {"rel_type": "m.replace", "event_id": event_id}}
+        self.says(sender, f"* {text}", **relation, **{"m.new_content": {"msgtype": "m.text", "body": text}})
+
     async def handle(self, request, body):
         token = request.headers.get("authorization") or body.get("access_token", "")
         account, path = token.rpartition("-")[2], request.path

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import queue
+import socket
 import threading
 import time
 import urllib.parse
@@ -12,6 +13,12 @@ from dataclasses import dataclass
 from aiohttp import web
 
 serial = itertools.count(1000)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def wait_for(condition, seconds=60):

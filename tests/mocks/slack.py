@@ -37,6 +37,20 @@ class Slack(Platform):
                 self.server.spawn(self._deliver(account, url, event | fields))
         return event["ts"]
 
+    def edits(self, sender, ts, text, room="C1ROOM"):
+        message = {
+            "type": "message",
+            "user": user_id(sender),
+            "bot_id": f"B{sender.upper()}",
+            "ts": ts,
+            "text": text,
+        }
+        event = {"type": "message", "subtype": "message_changed", "channel": room, "message": message}
+        event["ts"] = event["event_ts"] = self._now()
+        for account, url in self.webhooks.items():
+            if self.hears(account, room):
+                self.server.spawn(self._deliver(account, url, event))
+
     def _now(self):
         return f"{time.time():.3f}{next(serial) % 1000:03}"
 
@@ -89,6 +103,7 @@ class Slack(Platform):
         thread = {"thread_ts": body["thread_ts"]} if body.get("thread_ts") else {}
         if "ts" in body:
             self.edit(ts, text)
+            asyncio.get_running_loop().call_later(0.05, self.edits, account, ts, text, room)
         else:
             asyncio.get_running_loop().call_later(0.05, lambda: self.says(account, text, room, ts, **thread))
             self.record(account, room, text, ts)

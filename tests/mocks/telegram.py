@@ -29,6 +29,11 @@ class Telegram(Platform):
         if text.startswith("/"):
             message["entities"] = [{"type": "bot_command", "offset": 0, "length": len(text.split()[0])}]
         self.updates.append({"update_id": number, "message": message | fields})
+        return message
+
+    def edits(self, sender, message, text):
+        edited = message | {"text": text, "edit_date": int(time.time())}
+        self.updates.append({"update_id": next(serial), "edited_message": edited})
 
     async def handle(self, request, body):
         method = request.path.rpartition("/")[2]
@@ -38,6 +43,13 @@ class Telegram(Platform):
             result = await poll(self.updates)
         elif method in ("sendMessage", "editMessageText"):
             result = self._post(body)
+        elif method == "copyMessage":
+            result = {
+                "message_id": self._post(body | {"text": "Thought again", "message_id": None})["message_id"]
+            }
+        elif method == "answerGuestQuery":
+            self.record("default", "guest", "Thought for a guest", None)
+            result = {"inline_message_id": "inline"}
         elif method == "getChat":
             result = chat(body["chat_id"])
         else:
@@ -53,7 +65,7 @@ class Telegram(Platform):
             "from": US,
             "text": body["text"],
         }
-        if "message_id" in body:
+        if body.get("message_id"):
             self.edit(number, body["text"])
             return sent | {"edit_date": now}
         if answered := body.get("reply_parameters"):

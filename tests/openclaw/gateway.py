@@ -6,7 +6,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import time
 import urllib.request
@@ -14,16 +13,10 @@ from pathlib import Path
 
 from tests.mocks import discord, feishu, googlechat, matrix, model, slack, telegram
 from tests.mocks.proxy import Proxy
-from tests.mocks.server import Server, wait_for
+from tests.mocks.server import Server, free_port, wait_for
 
 SILENCE = 4  # seconds without a reply that count as none; a mocked turn takes well under one
 _OPEN = {"allowBots": True, "groupPolicy": "open"}
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Gateway:
