@@ -100,7 +100,15 @@ def configs(folder):
 def idle_child(folder):
     """Sixty pings, which the plugin sends one a second."""
     (config := folder / "idle.json").write_text("{}")
-    command = [sys.executable, "-m", "loopguard.openclaw.child", folder, folder / "room.db", config, plugin_digest()]
+    command = [
+        sys.executable,
+        "-m",
+        "loopguard.openclaw.child",
+        folder,
+        folder / "room.db",
+        config,
+        plugin_digest(),
+    ]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
     ) as child:

@@ -32,13 +32,14 @@ def _stored(rows: Iterable[Any]) -> list[StoredNotice]:
 @compiled
 def _count_since() -> ClauseElement:
     found = select(_row.id).where(_row.delivery.is_not(None), matches(_row.kind))
+    found = found.where(_row.subject.is_not(None))
     return select(func.count()).select_from(
         found.where(_row.clock_ms > param("since_ms")).limit(param("most")).subquery()
     )
 
 
 def count_since(db: WriteConnection, kind: HistoryKind, since_ms: int, most: int) -> int:
-    """How many notices of a kind were made since then, counting no further than `most`."""
+    """The notices of a kind since then that nobody has dealt with, counted no further than `most`."""
     return int(db.execute(_count_since(), {"kind": kind, "since_ms": since_ms, "most": most}).fetchone()[0])
 
 

@@ -146,7 +146,14 @@ class Discord(Bot):
         bot.add_listener(hear, "on_message")
         bot.add_listener(hear_edit, "on_message_edit")
         self.running = asyncio.create_task(bot.start("token"))
-        await asyncio.to_thread(wait_for, lambda: self.running.result() if self.running.done() else self.platform.socket and bot.user)
+        await asyncio.to_thread(
+            wait_for,
+            lambda: (
+                self.running.result()
+                if self.running.done()
+                else self.platform.socket is not None and bot.user
+            ),
+        )
 
     async def announce(self):
         await self.scope["bot"].get_partial_messageable(int(discord_mock.ROOM)).send("All is well")

@@ -43,7 +43,7 @@ def test_a_fork_of_discord_py(name, db, monkeypatch):
     with closing(Server(platform)) as server, closing(Loop()) as loop, Guard(db, CONFIG) as guard:
         monkeypatch.setattr(library.http.Route, "BASE", f"{server.url}/api/v10")
         client, _running = loop.call(start())
-        wait_for(lambda: platform.socket and client.user)
+        wait_for(lambda: platform.socket is not None and client.user)
         assert loop_until_stopped(guard, platform)[-2:] == ["You said Item 3", "You said hello"]
         loop.call(client.close())
 

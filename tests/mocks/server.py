@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 import urllib.parse
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -35,6 +35,7 @@ class Post:
     room: str
     text: str
     id: str
+    number: int = field(default_factory=lambda: next(serial))  # orders the posts of all platforms
 
 
 class Platform:

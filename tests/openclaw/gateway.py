@@ -190,7 +190,8 @@ class Gateway:
 
     def _posts(self):
         """Those outside the owner's direct chat, where notices go."""
-        return [post for each in self.platforms for post in each.posts if post.room != "DOWNER"]
+        posts = (post for each in self.platforms for post in each.posts if post.room != "DOWNER")
+        return sorted(posts, key=lambda post: post.number)
 
     def answers(self, say):
         before = len(self._posts())

@@ -108,15 +108,13 @@ class TestEveryChannel:
                     "telegram:9",
                     f"discord:{discord.IDS['owner']}",
                     "matrix:@owner:mock.test",
-                    "lark:ou_owner",
-                    "googlechat:users/owner",
                 ]
             },
         )
         assert "typingIndicator: none" in install(gateway)
         limits = {
             "defaults": block(runaway={"maxTurns": TURNS, "quietSeconds": 3600}),
-            "slack": {"channels": {"C1CAST": block(maxEventsPerWindow=2)}},
+            "slack": {"channels": {"C1CAST": block(maxEventsPerWindow=2, runaway={"maxTurns": 99})}},
             "matrix": block(botIds=["@bot:mock.test"]),
         }
         gateway.patch(overlay(limits, notify="slack:UOWNER"))

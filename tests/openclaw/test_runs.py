@@ -65,6 +65,20 @@ class TestRunsThatAChatCaused:
         started.command("hold")
         assert started.run(prompt="[Queued messages while agent was busy]", sender="UBOT") == veto
 
+    def test_a_queue_that_is_drained_in_several_batches_counts_each(self, on_defaults):
+        for _ in range(5):
+            on_defaults.slack()
+        for size in (2, 2, 1, 1):
+            request = {
+                "type": "run",
+                "sessionKey": "C1",
+                "trigger": "user",
+                "senderId": "UBOT",
+                "queued": size,
+            }
+            on_defaults.ask(request | {"prompt": "[Queued messages while agent was busy]"})
+        assert on_defaults.usage() == {"C1": (4, None)}
+
     def test_a_broadcast_gets_one_verdict_and_a_redelivery_another(self, plugin):
         plugin.start()
         copies = [("m", "a"), ("m", "b"), ("group-thread:1", "a"), ("group-thread:2", "b")]

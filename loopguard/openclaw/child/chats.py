@@ -101,21 +101,23 @@ class Chats:
             self._waiting.put(session, waiting := self._waiting.get(session) or deque(maxlen=_MOST_WAITING))
             waiting.append(message)
 
-    def take_for_run(self, session: str, sender: str, is_batch: bool) -> list[ChatMessage]:
-        """The messages that a run is about to answer, with the one to charge it to first.
+    def take_for_run(self, session: str, sender: str, batch_size: int | None) -> list[ChatMessage]:
+        """The messages that a run may be about to answer, with the one to charge it to first.
 
-        OpenClaw names only the sender. Any of that sender's waiting messages will do to count the run by, and
-        the newest is the least likely to have been dealt with already, inside an earlier run.
+        OpenClaw names only a sender. Any of that sender's waiting messages will do to count the run by, and
+        the newest is the least likely to have been dealt with already, inside an earlier run. A batch takes
+        the oldest in the queue, from anyone, but we cannot be sure which, so all that wait are returned.
         """
         waiting = self._waiting.get(session) or deque()
         while waiting and now_ms() - waiting[0].arrived_ms > _WAITS_AT_MOST_MS:
             waiting.popleft()
-        taken = sorted(waiting, key=lambda each: each.sender.lower() == sender.lower())[::-1]
-        if not is_batch:
-            taken = [each for each in taken[:1] if each.sender.lower() == sender.lower()]
-        for each in taken:
-            waiting.remove(each)
-        if taken:
-            self.latest_run.put(session, taken[0])
-            self.has_new_runs = True
-        return taken
+        latest = self.latest_run.get(session)
+        candidates = [*reversed(waiting), *([latest] if latest else [])]
+        charged = next((each for each in candidates if each.sender.lower() == sender.lower()), None)
+        others = [each for each in waiting if each is not charged]
+        self._waiting.put(session, deque(others[max((batch_size or 0) - 1, 0) :], _MOST_WAITING))
+        if charged is None:
+            return []
+        self.latest_run.put(session, charged)
+        self.has_new_runs = True
+        return [charged] if batch_size is None else [charged, *others]

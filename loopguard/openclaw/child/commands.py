@@ -12,7 +12,7 @@ from loopguard._model.facts import printable
 from loopguard._model.recent import Recent
 from loopguard._model.reports import MarkKind
 from loopguard._model.scope import Scope
-from loopguard._model.time import MINUTE, now_ms, parse_duration
+from loopguard._model.time import MINUTE, SECOND, now_ms, parse_duration
 from loopguard._prose import reports
 from loopguard.adapters._fields import Fields
 from loopguard.openclaw.child import hooks
@@ -32,6 +32,7 @@ _MARKS = (*get_args(MarkKind), "clear")
 _LINK = re.compile(r"<(?P<kind>[@#])!?(?P<id>[^<>|]+)[^<>]*>.*")
 _UNITS = "weeks?|days?|hours?|hrs?|minutes?|mins?|seconds?|secs?|[wdhms]"
 _DURATION = re.compile(rf"(?:\bfor +)?(?<!\S)(?:[0-9.]+ *(?:{_UNITS}) *)+(?!\S)", re.IGNORECASE)
+_SAME_COMMAND_MS = 30 * SECOND
 _MOST_LINES = 12
 _NOTICES_SEARCHED = 200
 
@@ -42,7 +43,7 @@ class Commands:
     def __init__(self, guard: GatewayGuard, chats: Chats) -> None:
         self._guard, self._chats = guard, chats
         self._expected: Recent[tuple[str, str, str | None], tuple[Inbound, int]] = Recent()
-        self._already_run: Recent[tuple[object, ...], None] = Recent()
+        self._heard_by: Recent[tuple[Scope, str], tuple[set[str], int]] = Recent()  # accounts, and since when
 
     def expect(self, inbound: Inbound) -> None:
         self._expected.put(
@@ -52,24 +53,26 @@ class Commands:
     def run(self, hook: Fields) -> str | None:
         """The answer; None if another of our accounts has given it already."""
         channel, text = hook.id("channel"), hook.optional("args", str) or ""
-        key = (channel, hook.optional_id("accountId") or "default", hook.optional_id("to"))
+        account = hook.optional_id("accountId") or "default"
+        key = (channel, account, hook.optional_id("to"))
         inbound, arrived_ms = self._expected.pop(key, (None, 0))
         if inbound is None or now_ms() - arrived_ms > MINUTE:  # it came from the platform's menu of commands
             conversation, is_direct = hooks.chat_of_command(hook)
-        elif self._is_repeat(inbound, text):
-            return None
         else:
             conversation, is_direct = inbound.facts.conversation_id, inbound.is_direct
-        return _Command(self._guard, self._chats, Scope(channel, None, conversation), is_direct).run(text)
+        here = Scope(channel, None, conversation)
+        if self._is_repeat(here, text, account):
+            return None
+        return _Command(self._guard, self._chats, here, is_direct).run(text)
 
-    def _is_repeat(self, inbound: Inbound, text: str) -> bool:
-        """Each of our accounts hears it. Some platforms give each another id for it, some another time."""
-        facts = inbound.facts
-        identities = filter(None, (facts.event_id, facts.timestamp_ms))
-        keys = [(facts.channel, facts.conversation_id, text, each) for each in identities]
-        is_repeat = any(key in self._already_run for key in keys)
-        for key in keys:
-            self._already_run.put(key, None)
+    def _is_repeat(self, here: Scope, text: str, account: str) -> bool:
+        """Each of our accounts in a room hears a command. If one hears it twice, it was typed twice."""
+        accounts, first_ms = self._heard_by.get((here, text), (set(), 0))
+        is_repeat = now_ms() - first_ms <= _SAME_COMMAND_MS and account not in accounts
+        if is_repeat:
+            accounts.add(account)
+        else:
+            self._heard_by.put((here, text), ({account}, now_ms()))
         return is_repeat
 
 

@@ -93,8 +93,9 @@ class RequestHandler:
             self._chats.hand_over(earlier, inbound.session)
             return {"veto": earlier.veto}
         facts = self._just_judged = inbound.facts
-        if hook.get("isCommand") and not facts.sender_is_bot:
-            # OpenClaw gives it to our command's handler, or refuses it. Either way no model sees it.
+        if hook.get("isCommand"):  # OpenClaw gives it to our command's handler, and no model sees it
+            if facts.sender_is_bot:
+                return {"veto": "command"}
             self._commands.expect(inbound)
             self._chats.note_names(inbound)
             return None

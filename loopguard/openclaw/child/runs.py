@@ -61,7 +61,8 @@ class Runs:
         if prompt.startswith(_RESUMED) and (cut_short := self._chats.latest_run.get(session)):
             return self._start_for_chat(hook, session, [cut_short], is_resumed=True)
         if sender is not None:  # only a run that someone in a chat caused has one
-            messages = self._chats.take_for_run(session, sender, is_batch=prompt.startswith(_BATCH))
+            batch_size = hook.optional("queued", int) or 0 if prompt.startswith(_BATCH) else None
+            messages = self._chats.take_for_run(session, sender, batch_size)
             return self._start_for_chat(hook, session, messages, is_resumed=False)
         if not prompt.startswith(_OPENCLAWS_OWN) or self._take_typed_lookalike(session):
             self._chains.begin(session, forgives=True)  # a person, in the web UI or on the command line

@@ -14,7 +14,12 @@ const OTHERS_WAIT_MS = 1000;
 const PREFIX = "[loopguard]";
 const FIRST = { priority: 1_000_000 };
 const COMMAND = /^\s*\/loopguard(@\w+)?(\s|$)/i;
-const MATRIX_MENTION = /^\s*(?:@[^\s:]+:\S+?:?|[^:\n]{1,64}:)\s+(?=\/loopguard(?:\s|$))/i;
+// The mentions that may come before a command, as each channel spells them by the time that we see them.
+const MENTION = {
+  discord: String.raw`@[^\s/]+(?: [^\s/]+){0,2}`, // a display name, which may have spaces
+  matrix: String.raw`@\S+|[^:\n]{1,64}:`,
+  other: String.raw`@\S+|<@[^>]*>(?: \([^)]*\))?|<at [^>]*>[^<]*</at>`,
+};
 const COMMANDS_REMEMBERED = 256;
 
 // register() runs more than once, and inside an agent's run only the hooks of its "discovery" copy fire.
@@ -25,10 +30,7 @@ const cut = (text, length = LONGEST_TEXT) => (typeof text === "string" ? text.sl
 const tell = (request) => void shared.child?.tell(request);
 
 async function screenMessage(child, { ctx }, hook) {
-  // OpenClaw takes a leading mention off a plugin's command on the other channels, but not on Matrix.
-  if (ctx.OriginatingChannel === "matrix" && ctx.WasMentioned && MATRIX_MENTION.test(ctx.commandText ?? "")) {
-    ctx.commandText = ctx.CommandBody = ctx.BodyForCommands = ctx.commandText.replace(MATRIX_MENTION, "");
-  }
+  dropMentionsBeforeCommand(ctx);
   const isCommand = COMMAND.test(ctx.commandText ?? "");
   if (isCommand && ctx.MessageSid) rememberCommand(String(ctx.MessageSid));
 
@@ -40,6 +42,19 @@ async function screenMessage(child, { ctx }, hook) {
   return { handled: true, queuedFinal: false, counts: hook.dispatcher.getQueuedCounts() };
 }
 
+// OpenClaw does this for its own commands, but on several channels not for a plugin's.
+function dropMentionsBeforeCommand(ctx) {
+  const mentions = new RegExp(`^\\s*(?:(?:${MENTION[ctx.OriginatingChannel] ?? MENTION.other})\\s+){1,3}(?=/loopguard\\b)`, "i");
+  const found = mentions.exec(cut(ctx.commandText, START_OF_PROMPT) ?? "");
+  if (found) ctx.commandText = ctx.CommandBody = ctx.BodyForCommands = ctx.commandText.slice(found[0].length);
+}
+
+async function isOwner(api, channel, AccountId, SenderId) {
+  const { resolveCommandAuthorization } = await import("openclaw/plugin-sdk/command-auth-native");
+  const ctx = { Provider: channel, Surface: channel, OriginatingChannel: channel, AccountId, SenderId };
+  return resolveCommandAuthorization({ ctx, cfg: api.runtime.config.current(), commandAuthorized: true }).senderIsOwner;
+}
+
 function rememberCommand(id) {
   shared.commandIds.add(id);
   if (shared.commandIds.size > COMMANDS_REMEMBERED) shared.commandIds.delete(shared.commandIds.values().next().value);
@@ -47,11 +62,14 @@ function rememberCommand(id) {
 
 async function screenRun(child, { cleanedBody }, { runId, trigger, sessionKey, senderId }) {
   const request = { type: "run", runId, trigger, sessionKey, senderId, prompt: cut(cleanedBody, START_OF_PROMPT) };
+  request.queued = cleanedBody?.match(/^Queued #\d+/gm)?.length; // how many messages a batch holds
   const { veto } = await child.ask(request, OTHERS_WAIT_MS);
   return veto ? { handled: true } : undefined;
 }
 
-async function runCommand(child, { channel, accountId, from, to, args }) {
+async function runCommand(api, child, { channel, accountId, senderId, gatewayClientScopes, from, to, args }) {
+  const isAllowed = gatewayClientScopes?.includes("operator.admin") || (await isOwner(api, channel, accountId, senderId));
+  if (!isAllowed) return { suppressReply: true }; // a bot could loop on a refusal
   const answer = await child.ask({ type: "command", channel, accountId, from, to, args }, BOTS_WAIT_MS);
   if (!("say" in answer)) return { text: `${PREFIX} The guard is not answering. Run: loopguard openclaw status` };
   return answer.say ? { text: answer.say } : { suppressReply: true };
@@ -59,8 +77,7 @@ async function runCommand(child, { channel, accountId, from, to, args }) {
 
 function reportPostsAndCosts(api) {
   api.on("reply_payload_sending", ({ payload, kind, usageState }, { sessionKey, runId, messageId }) => {
-    // OpenClaw posts a refusal to anyone but the owner, and a bot could loop on that. It also posts an error
-    // for each of our accounts that leaves the answer to another.
+    // OpenClaw posts an error wherever a command's handler chooses to say nothing.
     if (!runId && shared.commandIds.has(String(messageId))) {
       return payload?.text?.includes(PREFIX) ? undefined : { cancel: true };
     }
@@ -99,10 +116,8 @@ async function test(api, post) {
   const result = { error: await send(api, post) };
   if (!userId) return result;
   try {
-    const { resolveCommandAuthorization } = await import("openclaw/plugin-sdk/command-auth-native");
-    const ctx = { Provider: channel, Surface: channel, OriginatingChannel: channel, SenderId: userId, ChatType: "direct" };
     const cfg = api.runtime.config.current();
-    result.isOwner = resolveCommandAuthorization({ ctx, cfg, commandAuthorized: true }).senderIsOwner;
+    result.isOwner = await isOwner(api, channel, undefined, userId);
     const accountId = cfg.channels?.[channel]?.defaultAccount ?? "default";
     result.paired = (await api.runtime.channel.pairing.readAllowFromStore({ channel, accountId })).map(String);
   } catch (error) {
@@ -134,8 +149,8 @@ export default {
       name: "loopguard",
       description: "Show, hold or release bots that answer each other",
       acceptsArgs: true,
-      requiredScopes: ["operator.admin"], // in a chat, that means the owner
-      handler: (ctx) => runCommand(child(), ctx),
+      requireAuth: false, // or OpenClaw would post a refusal. The handler asks it who the owner is
+      handler: (ctx) => runCommand(api, child(), ctx),
     });
     api.on("reply_dispatch", (event, hook) => (event.isTailDispatch ? undefined : screenMessage(child(), event, hook)), FIRST);
     // A command such as `openclaw agent --local` runs agents too, but must not start a child of its own.
