@@ -135,10 +135,10 @@ class Discord(Platform):
     async def _serve_socket(self, request):
         socket = web.WebSocketResponse()
         await socket.prepare(request)
-        await socket.send_json({"op": 10, "d": {"heartbeat_interval": 40_000}})
+        await socket.send_json({"op": 10, "s": None, "t": None, "d": {"heartbeat_interval": 40_000}})
         async for frame in socket:
             if (operation := frame.json()["op"]) == 1:
-                await socket.send_json({"op": 11})
+                await socket.send_json({"op": 11, "s": None, "t": None, "d": None})
             elif operation in (2, 6):
                 guild = {
                     "id": GUILD,
