@@ -93,8 +93,8 @@ class Protection:
         """Returns None for an event that no handler may see."""
         facts = read_or_log(read)
         if facts is None or _is_ours(facts):
-            self._report(self._come_back(facts))
-            return self._let_through(facts)
+            self._report(self._defer_own_post(facts))
+            return self._screen_own_or_other_event(facts)
         with self._dropping_on_fault():
             return self._judged(facts, bool(self.guard.check(facts, timeout=self._wait)))
         return None
@@ -102,8 +102,8 @@ class Protection:
     async def ascreen(self, read: Read) -> Handled | None:
         facts = read_or_log(read)
         if facts is None or _is_ours(facts):
-            await self._areport(self._come_back(facts))
-            return self._let_through(facts)
+            await self._areport(self._defer_own_post(facts))
+            return self._screen_own_or_other_event(facts)
         with self._dropping_on_fault():
             return self._judged(facts, bool(await self.guard.acheck(facts, timeout=self._wait)))
         return None
@@ -125,7 +125,7 @@ class Protection:
         finally:
             await self._areport(self._end_call(reads, cause))
 
-    def note_post(self, cause: Handled | None) -> PairFacts | None:
+    def note_post(self, cause: Handled | None, is_edit: bool = False) -> PairFacts | None:
         """Note that a handler posts. Returns the message to hint at, if there is one."""
         if cause is None or cause.facts is None or cause.protection is not self:
             return None
@@ -133,7 +133,7 @@ class Protection:
             conversation = cause.facts.conversation_id
             with self._mutex:
                 self._answers_to_ourselves.put(
-                    conversation, self._answers_to_ourselves.get(conversation, 0) + 1
+                    conversation, self._answers_to_ourselves.get(conversation, 0) + (not is_edit)
                 )
             return None
         cause.first_post_ms = cause.first_post_ms or now_ms()
@@ -161,7 +161,7 @@ class Protection:
             self._answers_to_ourselves.pop(facts.conversation_id, None)
         return Handled(self, facts)
 
-    def _let_through(self, facts: PairFacts | None) -> Handled | None:
+    def _screen_own_or_other_event(self, facts: PairFacts | None) -> Handled | None:
         """Handlers get our own messages as they always did, unless they turn out to answer them."""
         if facts and self._answers_to_ourselves.get(facts.conversation_id, 0) >= _ANSWERS_TO_OURSELVES:
             log.warning("A handler keeps answering our own messages, so it did not get this one.")
@@ -181,7 +181,7 @@ class Protection:
             self._calls_under_way -= 1
             return [post for post in posts if self._note_if_new(post)] + self._take_deferred()
 
-    def _come_back(self, post: PairFacts | None) -> list[PairFacts]:
+    def _defer_own_post(self, post: PairFacts | None) -> list[PairFacts]:
         """Most platforms send our posts back as events. That is our only sign of one that went out unseen."""
         with self._mutex:
             if post:
@@ -189,7 +189,7 @@ class Protection:
             return self._take_deferred()
 
     def _take_deferred(self) -> list[PairFacts]:
-        """An event can overtake the response to the call that posted it, and only that knows the handler."""
+        """Events wait for any call under way, since only its response knows which handler posted."""
         if not self._deferred or (
             self._calls_under_way and now_ms() - self._deferred[0][0] < _LONGEST_DEFERRAL_MS
         ):
@@ -207,7 +207,7 @@ class Protection:
         return is_new
 
     def _with_hint(self, post: PairFacts, cause: Handled | None) -> PairFacts:
-        message, us = self.note_post(cause), post.receiver_id
+        message, us = self.note_post(cause, post.edited), post.receiver_id
         if us == UNKNOWN_SELF:
             us = message.receiver_id if message else self._our_ids.get(post.conversation_id, us)
         reply_to = post.reply_to or (message.event_id if message else None)

@@ -55,11 +55,11 @@ class Plugin:
         message |= {"MessageSid": self.last_id, "ConversationLabel": f"#room{room[1:]}"}
         return self.ask(message | {"OriginatingTo": f"channel:{room}"} | fields)
 
-    def run(self, session="C1", prompt="hello", trigger="user", sender=None):
+    def run(self, session="C1", prompt="hello", trigger="user", sender=None, queued=None):
         """Returns the veto."""
         self.run_id = f"run{next(self.serial)}"
         request = {"type": "run", "runId": self.run_id, "sessionKey": session, "trigger": trigger}
-        return self.ask(request | {"senderId": sender, "prompt": prompt})["veto"]
+        return self.ask(request | {"senderId": sender, "prompt": prompt, "queued": queued})["veto"]
 
     def report(self, kind, **fields):
         self.ask({"type": kind, "runId": self.run_id} | fields)

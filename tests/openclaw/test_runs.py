@@ -63,7 +63,17 @@ class TestRunsThatAChatCaused:
         for sender in senders:
             started.slack(sender)
         started.command("hold")
-        assert started.run(prompt="[Queued messages while agent was busy]", sender="UBOT") == veto
+        assert (
+            started.run(prompt="[Queued messages while agent was busy]", sender="UBOT", queued=len(senders))
+            == veto
+        )
+
+    def test_what_may_be_a_persons_is_not_vetoed_for_an_earlier_run_of_a_bots(self, started):
+        started.turns(1, room="C1"), started.turns(1, room="C2"), started.run("C2", "from the web UI")
+        started.command("hold all"), started.ping(), started.stop(), started.start()
+        assert started.run("C2", RESUMED) is None
+        assert started.run("C1", "[Queued messages while agent was busy]", sender="UBOT", queued=2) is None
+        assert started.run("C1", RESUMED) is None
 
     def test_a_queue_that_is_drained_in_several_batches_counts_each(self, on_defaults):
         for _ in range(5):

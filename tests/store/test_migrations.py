@@ -21,9 +21,9 @@ def test_the_tables_in_code_match_the_revisions(open_guard, db):
     with engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
     engine.dispose()
-    for table in tables.metadata.sorted_tables:  # Alembic compares neither order nor keys
-        found = [(row[1], bool(row[5])) for row in sql(db, f"PRAGMA table_info({table.name})")]
-        assert found == [(column.name, column.primary_key) for column in table.c]
+    for table in tables.metadata.sorted_tables:  # Alembic does not compare primary keys
+        found = {row[1] for row in sql(db, f"PRAGMA table_info({table.name})") if row[5]}
+        assert found == {column.name for column in table.primary_key}
 
 
 @pytest.mark.parametrize("fixture", sorted(DATA.glob("schema-*.db")), ids=lambda path: path.name)

@@ -44,7 +44,7 @@ class Chains:
         self._by_session.put(session, chain)
         return chain
 
-    def begin(self, session: str, forgives: bool) -> None:
+    def note_independent_run(self, session: str, forgives: bool) -> None:
         """Note a run that no other run caused. A person's or a cron job's forgives the chain's turns."""
         chain = self.of(session)
         if chain.origin != session and now_ms() - chain.active_ms > _OVER_AFTER_MS:
@@ -59,7 +59,7 @@ class Chains:
         if decision.suppressed:
             message.veto = decision.reason
             return message
-        self._guard.check(message.our_report())
+        self._guard.check(message.our_answer())
         chain.latest_turn = message
         self.add_cost(chain, 0)
         return message
@@ -68,7 +68,7 @@ class Chains:
         """For a sub-agent's own run, which is no turn. Its cost goes with the chain's latest or next one."""
         chain.unreported_cost += cost
         if chain.latest_turn and chain.unreported_cost:
-            self._guard.check(chain.latest_turn.our_report(posted=False, cost=chain.unreported_cost))
+            self._guard.check(chain.latest_turn.our_answer(posted=False, cost=chain.unreported_cost))
             chain.unreported_cost = 0
 
 

@@ -35,11 +35,11 @@ class ChatMessage(Struct, gc=False):
     def as_new(self) -> PairFacts:
         return self._facts(self.sender, sender_is_bot=self.sender_is_bot, event_id=self.event_id)
 
-    def as_edit(self) -> PairFacts:
+    def as_recheck(self) -> PairFacts:
         """Facts that ask whether it may be answered now, without spending the pair budget a second time."""
         return replace(self.as_new(), edited=True)
 
-    def our_report(self, **fields: Any) -> PairFacts:
+    def our_answer(self, **fields: Any) -> PairFacts:
         """Facts for something that we did in answer to it."""
         return self._facts(us(self.account), reply_to=self.event_id, **fields)
 
@@ -55,10 +55,17 @@ class ChatMessage(Struct, gc=False):
         )
 
 
+class Cause(Struct, gc=False):
+    """Why a run began."""
+
+    message: ChatMessage  # the one that the run is charged to
+    may_include_person: bool  # then it is never vetoed
+
+
 class Chats:
     def __init__(self) -> None:
-        self.latest_run: Recent[str, ChatMessage] = Recent()  # by session
-        self.has_new_runs = True
+        self.last_cause: Recent[str, Cause] = Recent()  # of each session's latest run
+        self.needs_saving = True
         # These three go by a channel and an id.
         self.room_names: Recent[tuple[str, str], str | None] = Recent()
         self.sender_names: Recent[tuple[str, str], str | None] = Recent()
@@ -85,7 +92,7 @@ class Chats:
         message = ChatMessage(*chat, facts.thread_id, *who, facts.event_id, is_person, veto, now_ms())
         self._by_event.put((*chat, facts.event_id), message)
         self._by_sender.put((*chat, facts.sender_id), message)
-        self.hand_over(message, inbound.session)
+        self.note_sent_to_session(message, inbound.session)
         self.note_names(inbound)
 
     def note_names(self, inbound: Inbound) -> None:
@@ -94,30 +101,37 @@ class Chats:
         self.sender_names.put((facts.channel, facts.sender_id), facts.sender_name)
         self.routes.put((facts.channel, facts.conversation_id), inbound.route)
 
-    def hand_over(self, message: ChatMessage, session: str | None) -> None:
+    def note_sent_to_session(self, message: ChatMessage, session: str | None) -> None:
         """Note that the message was put to the agent of one more session."""
         message.sessions += (session,)
         if session and message.veto is None:
             self._waiting.put(session, waiting := self._waiting.get(session) or deque(maxlen=_MOST_WAITING))
             waiting.append(message)
 
-    def take_for_run(self, session: str, sender: str, batch_size: int | None) -> list[ChatMessage]:
-        """The messages that a run may be about to answer, with the one to charge it to first.
+    def take_for_run(self, session: str, sender: str, batch_size: int | None) -> Cause | None:
+        """What caused a run of one message, or of a batch of queued ones.
 
         OpenClaw names only a sender. Any of that sender's waiting messages will do to count the run by, and
-        the newest is the least likely to have been dealt with already, inside an earlier run. A batch takes
-        the oldest in the queue, from anyone, but we cannot be sure which, so all that wait are returned.
+        the newest is the least likely to have been dealt with already, inside an earlier run.
         """
         waiting = self._waiting.get(session) or deque()
         while waiting and now_ms() - waiting[0].arrived_ms > _WAITS_AT_MOST_MS:
             waiting.popleft()
-        latest = self.latest_run.get(session)
-        candidates = [*reversed(waiting), *([latest] if latest else [])]
+        last = self.last_cause.get(session)
+        candidates = [*reversed(waiting), *([last.message] if last else [])]
         charged = next((each for each in candidates if each.sender.lower() == sender.lower()), None)
+        cause = Cause(charged, charged.is_person) if charged else None
+        if cause and batch_size is not None:
+            # A batch takes the oldest in the queue, from anyone. After a restart we may not know them all.
+            has_unknown_messages = not 0 < batch_size <= len(waiting)
+            cause.may_include_person |= has_unknown_messages or any(each.is_person for each in waiting)
         others = [each for each in waiting if each is not charged]
         self._waiting.put(session, deque(others[max((batch_size or 0) - 1, 0) :], _MOST_WAITING))
-        if charged is None:
-            return []
-        self.latest_run.put(session, charged)
-        self.has_new_runs = True
-        return [charged] if batch_size is None else [charged, *others]
+        self.note_cause(session, cause)
+        return cause
+
+    def note_cause(self, session: str, cause: Cause | None) -> None:
+        """None stands for a run that no known chat message caused."""
+        if cause:
+            self.last_cause.put(session, cause)
+        self.needs_saving |= bool(cause or self.last_cause.pop(session, None))

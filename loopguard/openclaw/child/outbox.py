@@ -54,9 +54,7 @@ class Outbox:
             return None
         first = waiting[0].notice
         sent = self._sent[_kind(first)]
-        sent.at_ms = min(
-            sent.at_ms, now
-        )  # this bucket is not in the database, which sees to the clock's steps
+        sent.at_ms = min(sent.at_ms, now)  # the clock may have stepped back
         if sent.is_empty(_BURST, now):
             return None
         target = self._target_for(first, owner)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +19,7 @@ from loopguard.adapters._fields import Fields
 from loopguard.openclaw import folder
 from loopguard.openclaw.child import hooks
 from loopguard.openclaw.child.backstop_watch import BackstopWatch
-from loopguard.openclaw.child.chats import ChatMessage, Chats
+from loopguard.openclaw.child.chats import Cause, Chats
 from loopguard.openclaw.child.commands import Commands
 from loopguard.openclaw.child.outbox import PREFIX, Outbox
 from loopguard.openclaw.child.probe import Probe
@@ -28,6 +29,7 @@ from loopguard.openclaw.settings import WatchedConfig
 Answer = dict[str, Any]
 log = logging.getLogger("loopguard")
 
+_COMMAND_WORD = re.compile(r"(?<![\w./-])/loopguard\b", re.IGNORECASE)  # and not the end of a path
 _SESSIONS_SAVED = 256
 _OWN_POST_COMES_BACK_MS = 5 * MINUTE
 
@@ -36,7 +38,7 @@ class _Saved(msgspec.Struct):
     """What a run that is resumed after a crash needs: the message that each session was last working on."""
 
     gateway_pid: int
-    sessions: dict[str, ChatMessage]
+    sessions: dict[str, Cause]
 
 
 class RequestHandler:
@@ -63,7 +65,7 @@ class RequestHandler:
             "tested": self._on_tested,
         }
         saved = folder.read_as(home / folder.SESSIONS, _Saved)
-        self._chats.latest_run.update(saved.sessions if saved else {})
+        self._chats.last_cause.update(saved.sessions if saved else {})
         if saved is None or saved.gateway_pid != os.getppid():
             guard.end_backstops()  # OpenClaw keeps its own cooldowns in memory, so a restart has ended them
 
@@ -85,12 +87,12 @@ class RequestHandler:
                 self._backstop.count(facts, self._settings.built_in)
 
     def _on_message(self, hook: Fields) -> Answer | None:
-        self._runs.note_typed(hook)
+        self._runs.note_typed_lookalike(hook)
         inbound = hooks.inbound(hook)
         if inbound is None:
             return None
         if earlier := self._chats.already_judged(inbound):
-            self._chats.hand_over(earlier, inbound.session)
+            self._chats.note_sent_to_session(earlier, inbound.session)
             return {"veto": earlier.veto}
         facts = self._just_judged = inbound.facts
         if hook.get("isCommand"):  # OpenClaw gives it to our command's handler, and no model sees it
@@ -104,7 +106,7 @@ class RequestHandler:
         else:
             # A command that OpenClaw did not recognise must not lift the stop that it may have been meant to
             # prolong. An edit is judged like any message, but forgives nothing.
-            may_be_command = not facts.sender_is_bot and "/loopguard" in (facts.text or "").lower()
+            may_be_command = not facts.sender_is_bot and _COMMAND_WORD.search(facts.text or "")
             decision = self.guard.check(
                 replace(facts, edited=True) if may_be_command and self._is_person(facts) else facts
             )
@@ -164,7 +166,7 @@ class RequestHandler:
         self._probe.answer(tests=msgspec.convert(hook.get("results"), list[folder.TestResult]))
 
     def _save_sessions(self) -> None:
-        if self._chats.has_new_runs:
-            latest = dict(list(self._chats.latest_run.items())[-_SESSIONS_SAVED:])
+        if self._chats.needs_saving:
+            latest = dict(list(self._chats.last_cause.items())[-_SESSIONS_SAVED:])
             folder.try_to_write(self._home / folder.SESSIONS, _Saved(os.getppid(), latest))
-            self._chats.has_new_runs = False
+            self._chats.needs_saving = False

@@ -11,7 +11,7 @@ from loopguard._gateway_guard import GatewayGuard
 from loopguard._model.recent import Recent
 from loopguard.adapters._fields import Fields
 from loopguard.openclaw.child.chains import COMMANDS, SUBAGENTS, Chain, Chains
-from loopguard.openclaw.child.chats import ChatMessage, Chats
+from loopguard.openclaw.child.chats import Cause, ChatMessage, Chats
 
 _FROM_A_SESSION = re.compile(r"\[Inter-session message\] sourceSession=(\S+) (?:.* )?sourceTool=(\w+)")
 _SUBAGENT = "[Subagent Context]"
@@ -39,7 +39,7 @@ class Runs:
         self._by_session: Recent[str, _Run] = Recent()  # the latest
         self._typed_lookalikes: Recent[str, int] = Recent()  # by session
 
-    def note_typed(self, hook: Fields) -> None:
+    def note_typed_lookalike(self, hook: Fields) -> None:
         """Someone may type text that starts like one of OpenClaw's own prompts. Its run is still theirs."""
         session, text = hook.optional_id("SessionKey"), hook.optional("RawBody", str) or ""
         is_typed = hook.child_or_empty("InputProvenance").get("kind") in (None, "external_user")
@@ -56,16 +56,22 @@ class Runs:
         if trigger == "heartbeat" and prompt.startswith(_COMMAND_ENDED):
             return self._start_in_chain(hook, session, source=session, sender=COMMANDS)
         if trigger != "user":
-            self._chains.begin(session, forgives=trigger == "cron" or prompt.startswith(_REMINDER))
+            self._chats.note_cause(session, None)
+            self._chains.note_independent_run(
+                session, forgives=trigger == "cron" or prompt.startswith(_REMINDER)
+            )
             return None
-        if prompt.startswith(_RESUMED) and (cut_short := self._chats.latest_run.get(session)):
-            return self._start_for_chat(hook, session, [cut_short], is_resumed=True)
+        if prompt.startswith(_RESUMED) and (cut_short := self._chats.last_cause.get(session)):
+            return self._start_for_chat(hook, session, cut_short, is_resumed=True)
         if sender is not None:  # only a run that someone in a chat caused has one
             batch_size = hook.optional("queued", int) or 0 if prompt.startswith(_BATCH) else None
-            messages = self._chats.take_for_run(session, sender, batch_size)
-            return self._start_for_chat(hook, session, messages, is_resumed=False)
+            cause = self._chats.take_for_run(session, sender, batch_size)
+            return self._start_for_chat(hook, session, cause, is_resumed=False)
+        self._chats.note_cause(session, None)
         if not prompt.startswith(_OPENCLAWS_OWN) or self._take_typed_lookalike(session):
-            self._chains.begin(session, forgives=True)  # a person, in the web UI or on the command line
+            self._chains.note_independent_run(
+                session, forgives=True
+            )  # a person, in the web UI or on the command line
         elif found := _FROM_A_SESSION.match(prompt):
             return self._start_from_session(hook, session, *found.groups())
         elif prompt.startswith(_SUBAGENT):
@@ -86,7 +92,7 @@ class Runs:
         is_second_report = hook.get("hook") == "message_sent" and run.has_posted
         if run.message and run.chain is None and not is_second_report:
             run.has_posted = True
-            self._guard.check(run.message.our_report(text=hook.first_text("text")))
+            self._guard.check(run.message.our_answer(text=hook.first_text("text")))
         if not run.has_cost:  # on some backends, this estimate for the whole run is the only cost there is
             self.on_cost(hook)
 
@@ -97,29 +103,30 @@ class Runs:
             return
         run.has_cost = True
         if run.message:
-            self._guard.check(run.message.our_report(posted=False, cost=cost))
+            self._guard.check(run.message.our_answer(posted=False, cost=cost))
         elif run.chain:
             self._chains.add_cost(run.chain, cost)
 
     def _start_for_chat(
-        self, hook: Fields, session: str, messages: list[ChatMessage], is_resumed: bool
+        self, hook: Fields, session: str, cause: Cause | None, is_resumed: bool
     ) -> str | None:
-        has_person = any(each.is_person for each in messages)
-        self._chains.begin(session, forgives=has_person and not is_resumed)
-        if not messages:
+        is_persons = cause is not None and cause.message.is_person
+        self._chains.note_independent_run(session, forgives=is_persons and not is_resumed)
+        if cause is None:
             return None
-        message = messages[0]
+        message = cause.message
         # Its bot may have been held or stopped while it waited in the queue. A cooldown does not count, since
         # this message was within the budget, unless the run is one that keeps crashing the gateway.
-        now = self._guard.peek(message.as_edit())
-        is_vetoed = now.suppressed and not has_person and (now.reason != "cooldown" or is_resumed)
-        if is_vetoed or (message.has_had_run and now):
-            self._guard.check(message.as_edit())  # records the veto, or lets the message be counted again
+        decision = self._guard.peek(message.as_recheck())
+        is_suppressed = decision.suppressed and (decision.reason != "cooldown" or is_resumed)
+        is_vetoed = is_suppressed and not cause.may_include_person
+        if is_vetoed or (message.has_had_run and decision.should_reply):
+            self._guard.check(message.as_recheck())  # records the veto, or lets the message be counted again
         if is_vetoed:
-            return now.reason
+            return decision.reason
         message.has_had_run = True
         self._remember(hook, session, _Run(message))
-        self._guard.check(message.our_report(posted=False))  # it counts from now, whatever it goes on to post
+        self._guard.check(message.our_answer(posted=False))  # it counts from now, whatever it goes on to post
         return None
 
     def _start_from_session(self, hook: Fields, session: str, source: str, tool: str) -> str | None:

@@ -15,10 +15,11 @@ const PREFIX = "[loopguard]";
 const FIRST = { priority: 1_000_000 };
 const COMMAND = /^\s*\/loopguard(@\w+)?(\s|$)/i;
 // The mentions that may come before a command, as each channel spells them by the time that we see them.
-const MENTION = {
-  discord: String.raw`@[^\s/]+(?: [^\s/]+){0,2}`, // a display name, which may have spaces
-  matrix: String.raw`@\S+|[^:\n]{1,64}:`,
-  other: String.raw`@\S+|<@[^>]*>(?: \([^)]*\))?|<at [^>]*>[^<]*</at>`,
+// They are narrow, so that a sentence about a command is not taken for one.
+const MENTION = String.raw`@\S+|<@[^>]*>(?: \([^)]*\))?|<at [^>]*>[^<]*</at>`;
+const MENTION_BY_NAME = {
+  discord: String.raw`@[^\s/]+(?: [^\sa-z/][^\s/]*){1,2}`, // such as "@Ops Helper"
+  matrix: String.raw`[^:\n]{1,64}:`, // such as "Ops Helper:"
 };
 const COMMANDS_REMEMBERED = 256;
 
@@ -32,7 +33,7 @@ const tell = (request) => void shared.child?.tell(request);
 async function screenMessage(child, { ctx }, hook) {
   dropMentionsBeforeCommand(ctx);
   const isCommand = COMMAND.test(ctx.commandText ?? "");
-  if (isCommand && ctx.MessageSid) rememberCommand(String(ctx.MessageSid));
+  if (isCommand && ctx.MessageSid) rememberCommand(`${ctx.SessionKey} ${ctx.MessageSid}`);
 
   const request = { type: "message", isCommand, ...Object.fromEntries(FIELDS.map((name) => [name, ctx[name]])) };
   const { veto } = await child.ask({ ...request, RawBody: cut(ctx.RawBody) }, ctx.SenderIsBot ? BOTS_WAIT_MS : OTHERS_WAIT_MS);
@@ -44,7 +45,8 @@ async function screenMessage(child, { ctx }, hook) {
 
 // OpenClaw does this for its own commands, but on several channels not for a plugin's.
 function dropMentionsBeforeCommand(ctx) {
-  const mentions = new RegExp(`^\\s*(?:(?:${MENTION[ctx.OriginatingChannel] ?? MENTION.other})\\s+){1,3}(?=/loopguard\\b)`, "i");
+  const byName = ctx.WasMentioned && MENTION_BY_NAME[ctx.OriginatingChannel];
+  const mentions = new RegExp(`^\\s*(?:(?:${byName ? `${byName}|` : ""}${MENTION})\\s+){1,3}(?=/loopguard\\b)`);
   const found = mentions.exec(cut(ctx.commandText, START_OF_PROMPT) ?? "");
   if (found) ctx.commandText = ctx.CommandBody = ctx.BodyForCommands = ctx.commandText.slice(found[0].length);
 }
@@ -78,7 +80,7 @@ async function runCommand(api, child, { channel, accountId, senderId, gatewayCli
 function reportPostsAndCosts(api) {
   api.on("reply_payload_sending", ({ payload, kind, usageState }, { sessionKey, runId, messageId }) => {
     // OpenClaw posts an error wherever a command's handler chooses to say nothing.
-    if (!runId && shared.commandIds.has(String(messageId))) {
+    if (!runId && shared.commandIds.has(`${sessionKey} ${messageId}`)) {
       return payload?.text?.includes(PREFIX) ? undefined : { cancel: true };
     }
     const cost = kind === "final" ? usageState?.turnUsd : undefined;
