@@ -73,6 +73,8 @@ def record_finding(
     if not (is_news or begun):
         return None
 
+    if begun and finding.kind == "stop":
+        history.close_finished_stops(db, key, t)
     notice, delivery = None, None
     if is_news:
         earlier = outbox.count_since(db, entry.kind, now - _BURST_MS, most=_BURST)

@@ -104,16 +104,37 @@ def _guess(post: Message, lookup: MessageLookup) -> AdmittedMessage | None:
     # One that was answered a while ago must not hide a loop whose bot has moved to another place.
     if latest is None or now - (latest.answered_ms or now) > _ONE_ANSWER_MS:
         latest = next(iter(recent), None)
-    if latest is None or latest.answered_ms is None or _is_next_part(post, lookup):
+    if latest and latest.answered_ms is None:
         return latest
-    # A bot that posts again before we answer gets an answer to each message, and each has to count.
-    for each in recent:
-        if each.delivered_ms < now - _ONE_ANSWER_MS:
-            break
+    previous = _answered_before(post, latest, lookup)
+    if previous is None or _is_next_part(post, lookup):
+        return previous
+    # A bot that posts again before we answer gets an answer to each message, and each has to count. So do
+    # the late answers of a host with a backlog, or the allowance would refill and let the backlog grow again.
+    is_new_answer = now - (previous.answered_ms or now) > _ONE_ANSWER_MS and not is_cost_alone(post)
+    return _waiting_beside(previous, lookup, 0 if is_new_answer else now - _ONE_ANSWER_MS) or previous
+
+
+def _answered_before(
+    post: Message, latest: AdmittedMessage | None, lookup: MessageLookup
+) -> AdmittedMessage | None:
+    """What our last post in this place answered, unless that was long ago or another has written since."""
+    last_post = lookup.last_post(post.key["conversation"], post.key["thread"])
+    if last_post is None or last_post.answers_id is None or post.time_ms - last_post.time_ms > _RECENT_MS:
+        return latest
+    previous = lookup.message(last_post.answers_id)
+    if previous is None or (latest and (latest.sender, latest.thread) != (previous.sender, previous.thread)):
+        return latest
+    return previous
+
+
+def _waiting_beside(message: AdmittedMessage, lookup: MessageLookup, since_ms: int) -> AdmittedMessage | None:
+    """The latest unanswered message that the same sender wrote in the same place."""
+    for each in lookup.latest_messages(message.conversation, since_ms=since_ms):
         is_waiting = each.answered_ms is None and not each.is_edit
-        if is_waiting and (each.sender, each.thread) == (latest.sender, latest.thread):
+        if is_waiting and (each.sender, each.thread) == (message.sender, message.thread):
             return each
-    return latest
+    return None
 
 
 def _latest_with_answer(post: Message, lookup: MessageLookup) -> AdmittedMessage | None:

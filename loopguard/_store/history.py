@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
-from sqlalchemy import ClauseElement, Insert, Update, case, func, null, or_, select
+from sqlalchemy import ClauseElement, Insert, Update, and_, case, func, null, or_, select
 
 from loopguard._model.decisions import Notice
 from loopguard._model.message import Key
@@ -94,6 +94,21 @@ def close(db: WriteConnection, suppressions: Iterable[Suppression]) -> None:
     """They can no longer be in force, whatever a later timestamp says."""
     for each in suppressions:
         db.execute(_close(), {"id": each.id})
+
+
+@compiled
+def _close_finished_stops() -> Update:
+    is_finished_stop = and_(_row.thread.is_not(None), _row.until_ms <= param("time_ms"))
+    query = history.update().where(IS_OPEN, matches(*pair_columns(history)), is_finished_stop)
+    return query.values(is_open=False)
+
+
+def close_finished_stops(db: WriteConnection, key: Key, time_ms: int) -> None:
+    """A stop is closed by the next message in its place, but a bot that keeps opening threads sends none.
+
+    Each of a pair's messages reads through its open rows, so they must not pile up.
+    """
+    db.execute(_close_finished_stops(), {**key, "time_ms": time_ms})
 
 
 def cut_short(at: Any, now: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ UNKNOWN_SELF = "us"  # stands for our bot's id in a post, where the library does
 # Most libraries take messages one at a time, so a person waits for as long as all the bots before them do.
 _WAIT, _WAIT_WHILE_FAULTY = 0.5, 0.01  # seconds
 _ANSWERS_TO_OURSELVES = 3  # in a row, before our own messages are kept from the handlers too
-_HINT_LASTS_MS = 5 * MINUTE  # after the first post. A task that a handler starts may go on to serve others
+_HINT_LASTS_MS = 5 * MINUTE  # after a handler's first post
 _LONGEST_DEFERRAL_MS = 5 * SECOND
 
 
@@ -39,6 +39,12 @@ class Handled:
     protection: "Protection"
     facts: PairFacts | None  # None if it is no message
     first_post_ms: int | None = None
+    last_post: PairFacts | None = None  # the latest that was made in a conversation where we are spoken to
+
+    @property
+    def may_serve_others(self) -> bool:
+        """A task that a handler starts may live on, as the worker of a queue does."""
+        return self.first_post_ms is not None and now_ms() - self.first_post_ms > _HINT_LASTS_MS
 
 
 _handled: ContextVar[Handled | None] = ContextVar("loopguard_handled", default=None)  # tasks inherit it
@@ -64,8 +70,12 @@ def add_cost(guard: "Guard", cost: float | Decimal) -> None:
         )
     # A click or a slash command is a person's doing, and no limit covers what those cost.
     if handled.facts and not _is_ours(handled.facts):
+        report = in_answer_to(handled.facts, posted=False, cost=amount)
+        if handled.may_serve_others and handled.last_post:
+            report = replace(handled.last_post, event_id=None, timestamp_ms=None, edited=False, text=None)
+            report = replace(report, posted=False, cost=amount)
         with handling(None):
-            guard.check(in_answer_to(handled.facts, posted=False, cost=amount))
+            guard.check(report)
 
 
 def in_answer_to(
@@ -137,7 +147,7 @@ class Protection:
                 )
             return None
         cause.first_post_ms = cause.first_post_ms or now_ms()
-        return cause.facts if now_ms() - cause.first_post_ms <= _HINT_LASTS_MS else None
+        return None if cause.may_serve_others else cause.facts
 
     @property
     def _wait(self) -> float:
@@ -211,7 +221,10 @@ class Protection:
         if us == UNKNOWN_SELF:
             us = message.receiver_id if message else self._our_ids.get(post.conversation_id, us)
         reply_to = post.reply_to or (message.event_id if message else None)
-        return replace(post, sender_id=us, receiver_id=us, reply_to=reply_to)
+        post = replace(post, sender_id=us, receiver_id=us, reply_to=reply_to)
+        if cause and cause.protection is self and post.conversation_id in self._our_ids:
+            cause.last_post = post
+        return post
 
     def _report(self, posts: list[PairFacts]) -> None:
         with handling(None):  # what `on_notice` posts is no part of a handler's answer

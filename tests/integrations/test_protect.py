@@ -235,6 +235,27 @@ def test_a_worker_that_replies_from_a_queue_is_counted(bot):
 
 
 @only(bots.Telegram)
+def test_the_costs_of_a_worker_that_a_handler_started_come_to_follow_its_posts(bot, monkeypatch):
+    monkeypatch.setattr("loopguard.integrations._protection._HINT_LASTS_MS", -1)
+    queue, workers = asyncio.Queue(), []
+
+    async def work():
+        while message := await queue.get():
+            await message.reply_text(f"Thought about {message.text}", do_quote=False)
+            bot.guard.add_cost(0.25)
+
+    async def enqueue(update, context):
+        workers[:] = workers or [asyncio.create_task(work())]
+        queue.put_nowait(update.message)
+
+    bot.scope["app"].handlers[0][0].callback = enqueue
+    for sender in ("person", "bot", "person", "bot"):
+        is_answered(bot, sender, "hello")
+    wait_for(lambda: [(row.turns, row.cost) for row in bot.guard.usage()] == [(2, 0.5)])
+    bot.call(queue.put(None))
+
+
+@only(bots.Telegram)
 def test_a_copied_message_is_an_answer(bot):
     async def copy(update, context):
         await update.message.copy(update.message.chat_id)

@@ -160,6 +160,11 @@ class TestCommands:
         assert "mention the bot there" in started.command("release")
         assert (started.turns(9), started.turns(9, "UBOT2", "C2")) == (2, 0)
 
+    def test_a_link_that_ends_in_the_commands_name_is_no_command(self, started):
+        assert started.turns(9) == 2
+        started.slack("UANN", RawBody="Carry on, and see example.org/acme/loopguard")
+        assert started.turns(9) == 2
+
     @pytest.mark.parametrize(
         ("target", "room"), [("", "C1"), ("n4", "C2"), ("ROOM2", "C2"), ("<#C2|x>", "C2"), ("C2", "C2")]
     )

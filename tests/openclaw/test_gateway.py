@@ -173,6 +173,11 @@ class TestEveryChannel:
         (answer,) = gateway.answers(lambda: platform.says("owner", f"{mention} /loopguard hold", **fields))
         assert "Holding" in answer.text and gateway.model.calls == calls
 
+    def test_a_sentence_about_a_command_is_no_command(self, gateway):
+        text, calls = f"<@{discord.IDS['us']}> what does /loopguard hold do?", gateway.model.calls
+        gateway.answers(lambda: gateway.discord.says("owner", text, mentions=[discord.user("us")]))
+        assert gateway.model.calls == calls + 1
+
     def test_the_command_is_in_the_menus(self, gateway):
         assert "loopguard" in json.dumps(gateway.discord.menu) and "loopguard" in json.dumps(
             gateway.telegram.menu

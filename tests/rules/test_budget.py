@@ -143,6 +143,20 @@ class TestLocalClock:
         clock.tick(0.001)
         assert guard.check(bot()).should_reply
 
+    def test_a_step_back_does_not_bring_back_a_cooldown_that_was_served(self, clock, open_guard):
+        guard = open_guard(maxEventsPerWindow=1, cooldownSeconds=5, windowSeconds=5)
+        assert reasons(guard, [bot(conversation_id="C2")] * 2) == ["within_budget", "budget_exceeded"]
+        clock.tick(6)
+        assert guard.check(bot(conversation_id="C2"))
+        clock.tick(-3600)
+        assert guard.check(bot(conversation_id="C2"))
+
+    def test_a_step_back_does_not_move_a_cooldown_that_runs_by_timestamps(self, clock, open_guard):
+        guard = open_guard(maxEventsPerWindow=1, cooldownSeconds=600)
+        assert reasons(guard, [bot(0), bot(0)]) == ["within_budget", "budget_exceeded"]
+        clock.tick(-30)
+        assert guard.check(bot(1)).cooldown_until_ms == T0 + 600_000
+
     def test_window_slides(self, clock, open_guard):
         guard = open_guard(maxEventsPerWindow=2)
         for _ in range(5):

@@ -58,6 +58,45 @@ class TestAPostThatNamesAMessage:
             chat.answer(reply_to="asked", cost=1)
         assert usage(chat) == {"B7": (1, 2)}
 
+    def test_looks_for_the_newer_one_both_where_it_is_posted_and_where_the_named_one_stands(self, talk):
+        chat = talk()
+        chat.turns(1, event_id="first")
+        chat.says(conversation_id="C2")
+        chat.answer(reply_to="first")
+        chat.says()
+        chat.answer(reply_to="first", conversation_id="C3")
+        assert sum(row.turns for row in chat.guard.usage()) == 3
+
+    def test_in_other_conversations_prefers_one_that_has_had_no_answer(self, talk):
+        chat = talk()
+        chat.says(event_id="same", conversation_id="C2", sender_id="waiting")
+        chat.turns(1, event_id="same", conversation_id="C3")
+        chat.answer(reply_to="same", conversation_id="C4")
+        assert usage(chat) == {"waiting": (1, None), "B7": (1, None)}
+
+
+class TestAHostWithABacklog:
+    @pytest.mark.parametrize("posts", [2, 6, 15])
+    def test_runs_out_of_work_though_it_names_no_message_and_each_post_earns_it_another(self, talk, posts):
+        chat = talk(maxTurns=10)
+        backlog, answers = int(bool(chat.says())), 0
+        while backlog and answers < 500:
+            chat.clock.tick(20)
+            backlog, answers = backlog - 1, answers + 1
+            for _ in range(posts):
+                chat.answer(reply_to=None)
+            for _ in range(posts):
+                chat.clock.tick(3)
+                backlog += bool(chat.says())
+        assert backlog == 0 and ("stop", "runaway_turns") in chat.told
+
+    def test_a_post_after_a_long_silence_is_no_part_of_one(self, talk):
+        chat = talk()
+        chat.says(), chat.turns(1)
+        chat.clock.tick(16 * 60)
+        chat.answer(reply_to=None)
+        assert usage(chat) == {"B7": (1, None)}
+
 
 class TestWhatAnswersNothingNew:
     @pytest.mark.parametrize("names_it", [True, False])

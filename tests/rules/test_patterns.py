@@ -194,6 +194,15 @@ class TestEcho:
         assert (chat.decision.reason, chat.told) == ("echo", [("stop", "echo")])
         assert chat.says(person)
 
+    def test_short_parts_that_come_back_with_it_do_not_break_the_run(self, talk):
+        chat, verdicts = talk(), []
+        chat.says(person)
+        for _ in range(3):
+            chat.answer(text=LINE), chat.answer(text="Done.")
+            verdicts += [chat.says(text=text, sender_id="bridge").reason for text in (LINE, "Done.")]
+            chat.clock.tick(6)
+        assert verdicts.index("echo") == 4
+
     def test_many_people_may_paste_our_phrase_at_once(self, talk):
         chat = talk()
         chat.turns(1, 0, {"text": LINE}, person)

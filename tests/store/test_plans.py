@@ -52,3 +52,11 @@ def test_an_unknown_reply_to_reads_only_a_bounded_part_of_a_busy_room(open_guard
         return steps[-1]
 
     assert steps_after(600) * 1.2 + 10 >= steps_after(5000)  # hundreds of SQLite's instructions
+
+
+def test_the_stops_of_a_bot_that_keeps_opening_threads_do_not_pile_up(talk, db):
+    chat = talk(maxTurns=2, quietSeconds=86_400, stopSeconds=60)
+    for thread in range(100):
+        chat.turns(1, thread_id=thread)
+        chat.clock.tick(10)
+    assert sql(db, "SELECT count(*), sum(is_open) FROM history WHERE kind = 'stop'") == [(96, 6)]
