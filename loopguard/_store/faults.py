@@ -18,8 +18,8 @@ GONE = (
 )
 SPLIT = (
     "is open in a program whose -wal or -shm file was deleted, or lies in another folder. A guard saves what "
-    "it holds at its next message or when it stops. Restart or close every program that has the file open, "
-    "then try again"
+    "it holds at its next message or when it is closed, but not if it is killed. Restart or close every "
+    "program that has the file open, then try again"
 )
 MOUNTED = (
     "is mounted by itself, so the -wal file that holds its latest events would be neither shared nor kept. "

@@ -1,5 +1,6 @@
 """`loopguard check`"""
 
+import signal
 import sys
 from typing import Any, BinaryIO
 
@@ -32,6 +33,7 @@ def check(file: BinaryIO, db: str, config: str | None, **native: Any) -> None:
     adapt = options.adapter(**native)
     out = sys.stdout.buffer
     failed = False
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the guard is closed
     with loopguard.Guard(db, config) as guard:
         for number, line in lines.read_objects(file):
             echo = "{"

@@ -12,7 +12,7 @@ import pytest
 
 from loopguard import Database, Guard, StoreError
 from loopguard._store import connections, posix
-from tests.helpers import ROOT, bot, loopguard, python, reasons
+from tests.helpers import ROOT, bot, command, loopguard, python, reasons
 
 FORKS = """
 import multiprocessing, sys, threading
@@ -295,3 +295,17 @@ try:
 except ImportError as error:
     print(error)"""
     assert "WSL" in python(code)
+
+
+def test_a_stream_that_is_terminated_saves_a_deleted_log(db):
+    line = b'{"channel":"irc","conversationId":"c","senderId":"a","receiverId":"b"}\n'
+    with subprocess.Popen(
+        command("check", "--db", db), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as stream:
+        stream.stdin.write(line * 21), stream.stdin.flush()
+        assert b"budget_exceeded" in [stream.stdout.readline() for _ in range(21)][-1]
+        delete(db, "-wal")
+        stream.terminate()
+        assert stream.wait(60) == 143
+    with Database(db) as database:
+        assert [each.kind for each in database.history()] == ["trip"]

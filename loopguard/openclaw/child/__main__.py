@@ -21,6 +21,7 @@ log = logging.getLogger("loopguard")
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the gateway's; we leave when our input ends
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the guard is closed
     logging.basicConfig(format="%(message)s")
     home, db, config = map(Path, sys.argv[1:4])
     if sys.argv[4:] != [folder.plugin_digest()]:
