@@ -282,7 +282,7 @@ RUNAWAYS = {
     "no bot flag, now and then over 30 s": Runaway(unflagged_with_pauses, 700),
     "no bot flag, a minute a turn": Runaway(lambda chat: chat.exchange(33, theirs=NO_FLAG), 1000),
     "no bot flag, restarted by a timer": Runaway(
-        lambda chat: chat.every(300, lambda: chat.exchange(3, theirs=NO_FLAG)), 1550, 2500
+        lambda chat: chat.every(300, lambda: chat.exchange(3, theirs=NO_FLAG)), 1550
     ),
     "no bot flag, and every post names the first message": Runaway(names_the_first(NO_FLAG), 600),
     "every post names the first message": Runaway(names_the_first(None), 125),

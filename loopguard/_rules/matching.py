@@ -107,7 +107,9 @@ def _guess(post: Message, lookup: MessageLookup) -> AdmittedMessage | None:
     if latest and latest.answered_ms is None:
         return latest
     previous = _answered_before(post, latest, lookup)
-    if previous is None or _is_next_part(post, lookup):
+    # Answers that overlap look like parts too. The pair budget limits how many of a bot's can hide that way,
+    # but nothing does for a sender with no flag, whose allowance is large enough for each line to count.
+    if previous is None or (previous.sender_kind != "unflagged" and _is_next_part(post, lookup)):
         return previous
     # A bot that posts again before we answer gets an answer to each message, and each has to count. So do
     # the late answers of a host with a backlog, or the allowance would refill and let the backlog grow again.

@@ -1,5 +1,6 @@
 """Writes this version's database fixture: `python -m tests.data.make_fixture`. See README.md here."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from loopguard._store.tables import REVISION
 from tests.helpers import DATA, Talk, bot, person, reasons
 
 with tempfile.TemporaryDirectory() as folder, freeze_time("2026-05-28 20:26:40") as clock:
-    guard = Guard(Path(folder, "a.db"), {"maxEventsPerWindow": 50})
+    os.environ["LOOPGUARD_DB"] = str(Path(folder, "a.db"))  # so that no stored notice names the path
+    guard = Guard(os.environ["LOOPGUARD_DB"], {"maxEventsPerWindow": 50})
     chat = Talk(guard, clock)
     reasons(guard, [bot(0, conversation_id="busy", event_id=n) for n in range(40)])
     reasons(guard, [bot(0, conversation_id="tripped")] * 51)
