@@ -2,17 +2,18 @@
 
 import os
 import tempfile
-from pathlib import Path
 
 from freezegun import freeze_time
 
 from loopguard import Guard
+from loopguard._config.paths import usual_database
 from loopguard._store.tables import REVISION
 from tests.helpers import DATA, Talk, bot, person, reasons
 
 with tempfile.TemporaryDirectory() as folder, freeze_time("2026-05-28 20:26:40") as clock:
-    os.environ["LOOPGUARD_DB"] = str(Path(folder, "a.db"))  # so that no stored notice names the path
-    guard = Guard(os.environ["LOOPGUARD_DB"], {"maxEventsPerWindow": 50})
+    os.environ["HOME"] = folder  # notices name the path of any database but the usual one
+    usual_database().parent.mkdir(parents=True)
+    guard = Guard(usual_database(), {"maxEventsPerWindow": 50})
     chat = Talk(guard, clock)
     reasons(guard, [bot(0, conversation_id="busy", event_id=n) for n in range(40)])
     reasons(guard, [bot(0, conversation_id="tripped")] * 51)
