@@ -329,12 +329,22 @@ class TestRuns:
         self.burst(gateway, room, ["bot"] * 6, mode)
         settles(gateway)
         runs, cost = usage(gateway, room)
-        if mode == "steer":  # messages that join a run under way cause more calls, but no more runs
-            assert 1 <= runs <= gateway.model.calls
-        else:
-            assert runs == gateway.model.calls
+        assert runs == gateway.model.calls
         if mode != "interrupt":  # a call that is cut short reports no usage
             assert cost == round(gateway.model.calls * COST_OF_A_CALL, 6)
+
+    def test_a_bot_that_keeps_one_run_going_is_counted_before_that_run_ends(self, gateway):
+        gateway.answers(slack(gateway, "owner", "C1BUSY", "/queue steer"))
+        gateway.model.delay = 2
+        for number in range(8):
+            gateway.slack.says("bot", f"Item {number} of many", "C1BUSY")
+            time.sleep(1.5)
+        assert usage(gateway, "C1BUSY")[0] >= 3
+        settles(gateway)
+        assert usage(gateway, "C1BUSY") == (
+            gateway.model.calls,
+            round(gateway.model.calls * COST_OF_A_CALL, 6),
+        )
 
     def test_a_hold_vetoes_a_bots_queued_runs_but_not_a_persons(self, gateway):
         self.burst(gateway, "C1QUEUE", ["bot"] * 9 + ["person"], "followup")

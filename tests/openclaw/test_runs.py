@@ -24,6 +24,24 @@ class TestRunsThatAChatCaused:
         started.report("post", text="b", cost=0.75)
         assert started.usage() == {"C1": (1, 0.75)}
 
+    def test_a_bot_that_keeps_one_going_is_stopped_at_the_cap_on_silent_runs(self, plugin):
+        plugin.configure(maxEventsPerWindow=99, runaway={"maxTurnsPerDay": 30})
+        plugin.start()
+        plugin.slack(), plugin.run(sender="UBOT")
+        vetoes = [plugin.report("call", sessionKey="C1") or plugin.slack()["veto"] for _ in range(30)]
+        assert vetoes == [None] * 29 + ["runaway_silent"]
+
+    def test_each_post_for_a_message_that_joined_one_drains_the_allowance(self, started):
+        started.slack(), started.run(sender="UBOT"), started.report("call", sessionKey="C1")
+        started.slack(), started.report("call", sessionKey="C1")
+        started.report("post", text="a"), started.report("post", text="b")
+        assert started.slack()["veto"] == "runaway_turns"
+
+    def test_a_call_for_a_tools_result_is_no_run_of_its_own(self, started):
+        started.slack(), started.run(sender="UBOT"), started.report("call", sessionKey="C1")
+        started.slack(), started.report("tool"), started.report("call", sessionKey="C1")
+        assert started.usage() == {"C1": (1, None)}
+
     def test_chats_that_share_a_session_are_told_apart_by_the_run(self, started):
         for room in ("D1", "D2"):
             started.slack(f"UBOT{room}", room, SessionKey="main")

@@ -130,6 +130,15 @@ class Chats:
         self.note_cause(session, cause)
         return cause
 
+    def take_joined(self, session: str, since_ms: int) -> ChatMessage | None:
+        """The newest message from a bot that may have been fed to the run which began at `since_ms`."""
+        waiting = self._waiting.get(session) or deque()
+        for each in reversed(waiting):
+            if each.arrived_ms >= since_ms and not each.is_person:
+                waiting.remove(each)
+                return each
+        return None
+
     def note_cause(self, session: str, cause: Cause | None) -> None:
         """None stands for a run that no known chat message caused."""
         if cause:

@@ -59,6 +59,8 @@ class RequestHandler:
             "command": self._on_command,
             "run": lambda hook: {"veto": self._runs.on_start(hook)},
             "spawned": self._runs.on_spawn,
+            "call": self._runs.on_model_call,
+            "tool": self._runs.on_tool,
             "post": self._runs.on_post,
             "cost": self._runs.on_cost,
             "sent": lambda hook: self._outbox.on_sent(hook.optional("error", str)),

@@ -5,10 +5,11 @@ OpenClaw's hook for the start of a run does not say what caused it. Only the sta
 
 import re
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from loopguard._gateway_guard import GatewayGuard
 from loopguard._model.recent import Recent
+from loopguard._model.time import now_ms
 from loopguard.adapters._fields import Fields
 from loopguard.openclaw.child.chains import COMMANDS, SUBAGENTS, Chain, Chains
 from loopguard.openclaw.child.chats import Cause, ChatMessage, Chats
@@ -30,6 +31,9 @@ class _Run(Struct, gc=False):
     chain: Chain | None = None  # for a run that no chat message caused
     has_posted: bool = False
     has_cost: bool = False
+    started_ms: int = field(default_factory=now_ms)
+    has_work_left: bool = True  # its prompt or a tool's result, either of which explains a call to the model
+    joined: list[ChatMessage] = []  # bots' messages that kept it going, and have had no post yet
 
 
 class Runs:
@@ -84,6 +88,23 @@ class Runs:
         if (run := self._by_session.get(child)) and run.message is None:  # its run began before this report
             run.chain = chain
 
+    def on_tool(self, hook: Fields) -> None:
+        if run := self._run_of(hook):
+            run.has_work_left = True
+
+    def on_model_call(self, hook: Fields) -> None:
+        """By default OpenClaw feeds new messages to a run that is under way, so a bot can prolong one for ever.
+
+        A call that comes when the model had finished is for such a message, and counts as a run of its own.
+        """
+        run, session = self._run_of(hook), hook.optional_id("sessionKey")
+        if run is None or session is None:
+            return
+        if not run.has_work_left and (message := self._chats.take_joined(session, since_ms=run.started_ms)):
+            run.joined.append(message)
+            self._guard.check(message.our_answer(posted=False, cost=0))  # the whole cost comes at the end
+        run.has_work_left = False
+
     def on_post(self, hook: Fields) -> None:
         """Three hooks report posts, since none sees every way of replying."""
         run = self._run_of(hook)
@@ -91,8 +112,9 @@ class Runs:
             return
         is_second_report = hook.get("hook") == "message_sent" and run.has_posted
         if run.message and run.chain is None and not is_second_report:
+            answered = run.joined.pop(0) if run.has_posted and run.joined else run.message
             run.has_posted = True
-            self._guard.check(run.message.our_answer(text=hook.first_text("text")))
+            self._guard.check(answered.our_answer(text=hook.first_text("text")))
         if not run.has_cost:  # on some backends, this estimate for the whole run is the only cost there is
             self.on_cost(hook)
 

@@ -87,6 +87,7 @@ function reportPostsAndCosts(api) {
     return tell({ type: "post", text: cut(payload?.text), cost, sessionKey, runId, messageId });
   });
   api.on("after_tool_call", ({ toolName, params, error, runId }, ctx) => {
+    tell({ type: "tool", runId: runId ?? ctx.runId });
     if (toolName !== "message" || error) return;
     const text = cut(params?.message ?? params?.text ?? params?.caption);
     tell({ type: "post", action: params?.action, text, runId: runId ?? ctx.runId });
@@ -94,6 +95,7 @@ function reportPostsAndCosts(api) {
   api.on("message_sent", ({ success, content, runId }, ctx) => {
     if (success) tell({ type: "post", hook: "message_sent", text: cut(content), runId: runId ?? ctx.runId });
   });
+  api.on("model_call_started", ({ runId, sessionKey }) => tell({ type: "call", runId, sessionKey }));
   api.on("llm_output", ({ runId, usage }) => tell({ type: "cost", runId, cost: usage?.cost?.total }));
   api.on("subagent_spawned", ({ childSessionKey }, { requesterSessionKey }) => {
     if (requesterSessionKey) tell({ type: "spawned", childSessionKey, requesterSessionKey });
