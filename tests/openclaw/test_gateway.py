@@ -352,6 +352,7 @@ class TestRuns:
         before = gateway.model.calls
         settles(gateway)
         assert gateway.model.calls <= before + 2 < 9 and "from person" in gateway.model.log[-1].text
+        assert not [post for post in gateway.slack.posts_in("C1QUEUE") if "try again" in post.text]
 
     def test_two_agents_that_send_to_each_other_are_stopped_until_a_person_speaks(self, gateway):
         def send(call):

@@ -125,7 +125,7 @@ def _words(stored: StoredNotice, now: int) -> str:
     commands = Commands(
         release=f"/loopguard release {tag}",
         hold=f"/loopguard hold {tag}",
-        history="/loopguard status all",
+        history="loopguard db history, in a shell. For what is stopped now: /loopguard status all",
         mark=lambda kind: f"/loopguard mark {tag} {kind}",
     )
     if notice.channel == AGENTS:

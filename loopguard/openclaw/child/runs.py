@@ -93,7 +93,7 @@ class Runs:
             run.has_work_left = True
 
     def on_model_call(self, hook: Fields) -> None:
-        """By default OpenClaw feeds new messages to a run that is under way, so a bot can prolong one for ever.
+        """OpenClaw feeds new messages to a run that is under way, so a bot can prolong one for ever.
 
         A call that comes when the model had finished is for such a message, and counts as a run of its own.
         """

@@ -21,11 +21,12 @@ const MENTION_BY_NAME = {
   discord: String.raw`@[^\s/]+(?: [^\sa-z/][^\s/]*){1,2}`, // such as "@Ops Helper"
   matrix: String.raw`[^:\n]{1,64}:`, // such as "Ops Helper:"
 };
-const COMMANDS_REMEMBERED = 256;
+const IDS_REMEMBERED = 256;
 
 // register() runs more than once, and inside an agent's run only the hooks of its "discovery" copy fire.
 const shared = (globalThis[Symbol.for("loopguard")] ??= {});
 shared.commandIds ??= new Set();
+shared.vetoedRunIds ??= new Set();
 
 const cut = (text, length = LONGEST_TEXT) => (typeof text === "string" ? text.slice(0, length) : undefined);
 const tell = (request) => void shared.child?.tell(request);
@@ -33,7 +34,7 @@ const tell = (request) => void shared.child?.tell(request);
 async function screenMessage(child, { ctx }, hook) {
   dropMentionsBeforeCommand(ctx);
   const isCommand = COMMAND.test(ctx.commandText ?? "");
-  if (isCommand && ctx.MessageSid) rememberCommand(`${ctx.SessionKey} ${ctx.MessageSid}`);
+  if (isCommand && ctx.MessageSid) remember(shared.commandIds, `${ctx.SessionKey} ${ctx.MessageSid}`);
 
   const request = { type: "message", isCommand, ...Object.fromEntries(FIELDS.map((name) => [name, ctx[name]])) };
   const { veto } = await child.ask({ ...request, RawBody: cut(ctx.RawBody) }, ctx.SenderIsBot ? BOTS_WAIT_MS : OTHERS_WAIT_MS);
@@ -57,15 +58,16 @@ async function isOwner(api, channel, AccountId, SenderId) {
   return resolveCommandAuthorization({ ctx, cfg: api.runtime.config.current(), commandAuthorized: true }).senderIsOwner;
 }
 
-function rememberCommand(id) {
-  shared.commandIds.add(id);
-  if (shared.commandIds.size > COMMANDS_REMEMBERED) shared.commandIds.delete(shared.commandIds.values().next().value);
+function remember(ids, id) {
+  ids.add(id);
+  if (ids.size > IDS_REMEMBERED) ids.delete(ids.values().next().value);
 }
 
 async function screenRun(child, { cleanedBody }, { runId, trigger, sessionKey, senderId }) {
   const request = { type: "run", runId, trigger, sessionKey, senderId, prompt: cut(cleanedBody, START_OF_PROMPT) };
   request.queued = cleanedBody?.match(/^Queued #\d+/gm)?.length; // how many messages a batch holds
   const { veto } = await child.ask(request, OTHERS_WAIT_MS);
+  if (veto && runId) remember(shared.vetoedRunIds, runId);
   return veto ? { handled: true } : undefined;
 }
 
@@ -79,7 +81,8 @@ async function runCommand(api, child, { channel, accountId, senderId, gatewayCli
 
 function reportPostsAndCosts(api) {
   api.on("reply_payload_sending", ({ payload, kind, usageState }, { sessionKey, runId, messageId }) => {
-    // OpenClaw posts an error wherever a command's handler chooses to say nothing.
+    // OpenClaw posts an error wherever a vetoed run, or a command's handler, says nothing.
+    if (shared.vetoedRunIds.has(runId)) return { cancel: true };
     if (!runId && shared.commandIds.has(`${sessionKey} ${messageId}`)) {
       return payload?.text?.includes(PREFIX) ? undefined : { cancel: true };
     }
