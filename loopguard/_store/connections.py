@@ -2,9 +2,10 @@
 
 import sqlite3
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine, event
+from sqlalchemy import Connection, Engine, NullPool, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 
 from loopguard._model.errors import StoreError
@@ -25,14 +26,25 @@ def connect(path: Path | None, options: str = "", timeout: float = 0) -> Connect
             f"loopguard needs SQLite {'.'.join(map(str, OLDEST_SQLITE))} or later, and this Python has "
             f"{sqlite3.sqlite_version}. Use a newer Python or system."
         )
-    uri = f"{path.as_uri()}?{options}" if path else ""
+    connection = _engine(f"{path.as_uri()}?{options}" if path else "").connect()
+    driver_of(connection).execute(f"PRAGMA busy_timeout = {round(timeout * 1000)}").close()
+    return connection
+
+
+@lru_cache(maxsize=64)
+def _engine(uri: str) -> Engine:
+    """An engine holds no connection, so it can be kept and used again.
+
+    Throwing one away would leave the garbage collector to run SQLAlchemy's callbacks at any later moment,
+    and Python ignores a KeyboardInterrupt that is raised inside such a callback.
+    """
 
     def driver() -> sqlite3.Connection:
-        return sqlite3.connect(uri, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
     engine = create_engine("sqlite://", creator=driver, poolclass=NullPool)
     event.listen(engine, "handle_error", _keep_connection)
-    return engine.connect()
+    return engine
 
 
 def _keep_connection(context: ExceptionContext) -> None:
