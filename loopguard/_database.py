@@ -20,6 +20,7 @@ from loopguard._store.writer import Writer
 
 _TURN_FOR_GUARDS = 0.01  # seconds between batches; longer than a waiting guard sleeps
 _MILLISECOND = timedelta(milliseconds=1)
+_LONGEST_TIMEOUT = 2_000_000  # seconds; SQLite keeps it as milliseconds in 32 bits
 
 
 class Database:
@@ -32,6 +33,8 @@ class Database:
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 5) -> None:
         if os.fspath(path) in ("", ":memory:") or os.path.isdir(path):
             raise InputError(f"The database path must name a file, not {os.fspath(path)!r}.")
+        if not (isinstance(timeout, int | float) and 0 <= timeout <= _LONGEST_TIMEOUT):
+            raise InputError(f"timeout must be from 0 to {_LONGEST_TIMEOUT:,} seconds, not {timeout!r}.")
         self.path = Path(os.path.realpath(os.path.expanduser(path)))
         self.timeout = timeout
         self._writer = Writer(self.path, timeout)

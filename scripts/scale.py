@@ -48,14 +48,23 @@ def reports(folder):
         measure(f"`db {report}`, 100,000 pairs with a turn each", "db", report, "--db", db)
 
 
-def migration(folder):
-    """The first schema's fixture, with copies of its tripped pair's row."""
-    db = shutil.copy(Path(__file__).parent.parent / "tests/data/schema-0001.db", folder)
-    copy = "SELECT NULL, channel, account, ?, bot_a, bot_b, written_ms, keep_until_ms, state FROM pairs"
-    with closing(sqlite3.connect(db)) as connection, connection:
-        copies = ((f"C{number}", "tripped" if number % 10 == 0 else "looping") for number in range(100_000))
-        connection.executemany(f"INSERT INTO pairs {copy} WHERE conversation = ?", copies)
-    measure("`db upgrade` from schema 0001, 100,000 pairs", "db", "upgrade", "--db", db)
+def migrations(folder):
+    """Each older schema's fixture, with one conversation's rows copied again and again."""
+    for schema, tables in (("0001", ["pairs"]), ("0002", ["pairs", "inbox"])):
+        db = shutil.copy(Path(__file__).parent.parent / f"tests/data/schema-{schema}.db", folder)
+        with closing(sqlite3.connect(db)) as connection, connection:
+            for table in tables:
+                copy_conversation(connection, table, "looping", 20_000)
+        measure(f"`db upgrade` from schema {schema}, 20,000 busy pairs", "db", "upgrade", "--db", db)
+
+
+def copy_conversation(connection, table, conversation, copies):
+    columns = [name for _, name, *_ in connection.execute(f"PRAGMA table_info({table})")]
+    values = ", ".join({"id": "NULL", "conversation": "?"}.get(name, name) for name in columns)
+    connection.executemany(
+        f"INSERT INTO {table} SELECT {values} FROM {table} WHERE conversation = ? LIMIT 1",
+        ((f"C{number}", conversation) for number in range(copies)),
+    )
 
 
 def crowded_room(folder):
@@ -126,7 +135,7 @@ def idle_child(folder):
 
 def main(folder):
     print("| What | Seconds | Peak MB |\n|---|---|---|")
-    for part in (reports, migration, crowded_room, configs, idle_child, replays):
+    for part in (reports, migrations, crowded_room, configs, idle_child, replays):
         part(folder)
 
 

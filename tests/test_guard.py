@@ -160,3 +160,9 @@ def test_every_type_that_a_public_call_returns_is_exported():
     found = {each for hint in hints for each in classes_in(hint)}
     assert loopguard.Released in found and found <= set(exported)
     assert all(each in exported for each in loopguard.LoopguardError.__subclasses__())
+
+
+@pytest.mark.parametrize("timeout", [None, "5", -1, float("inf"), float("nan")])
+def test_a_timeout_that_is_no_number_of_seconds_is_refused(db, timeout):
+    with pytest.raises(InputError, match="timeout must be from 0"):
+        Guard(db, timeout=timeout)
