@@ -291,6 +291,13 @@ class TestTheDay:
         assert [(row.turns, row.cost) for row in chat.guard.usage()] == [(12, 2)]
 
 
+def test_a_room_with_its_own_allowance_goes_on_when_other_rooms_have_used_up_the_day(talk):
+    chat = talk()
+    rooms = {"CBIG1": block(runaway={"maxTurns": 200})}
+    chat.guard.config = Config({"runaway": {"maxTurnsPerDay": 3}, "channels": {"slack": {"channels": rooms}}})
+    assert [chat.turns(9, conversation_id=room) for room in ("other", "CBIG1")] == [3, 9]
+
+
 def test_a_stricter_room_is_still_under_the_wider_limits(talk):
     chat = talk()
     rooms = {f"C{n}": block(runaway={"maxTurns": 3}) for n in range(5)}

@@ -28,6 +28,7 @@ class TestAPostThatNamesAMessage:
         rooms = {"CBIG1": block(runaway={"maxTurns": 9})}
         chat.guard.config = Config({"runaway": {"maxTurns": 2}, "channels": {"slack": {"channels": rooms}}})
         assert chat.turns(99, conversation_id="CBIG1", reply={"conversation_id": "C2"}) == 9
+        assert chat.turns(99, conversation_id="C3") == 2  # none of those was charged to the wider limits
 
     def test_counts_even_if_it_is_made_in_a_room_that_is_not_guarded(self, talk):
         chat, rooms = talk(), {"CLOG1": block(enabled=False)}
@@ -48,6 +49,20 @@ class TestAPostThatNamesAMessage:
         for _ in range(2):
             chat.answer(reply_to="first")
         assert usage(chat) == {"B7": (1, None)}
+
+    def test_nor_to_one_that_came_before_the_named_one(self, talk):
+        chat = talk()
+        chat.says(), chat.says(event_id="first")
+        for _ in range(2):
+            chat.answer(reply_to="first", conversation_id="elsewhere")
+        assert usage(chat) == {"B7": (1, None)}
+
+    def test_also_to_one_in_the_thread_under_it_though_we_post_at_the_top_level(self, talk):
+        chat = talk()
+        chat.turns(1, event_id="first")
+        chat.says(thread_id="first")
+        chat.answer(reply_to="first", thread_id=None)
+        assert usage(chat) == {"B7": (2, None)}
 
     @pytest.mark.parametrize("thread", [None, "asked"])
     def test_after_a_persons_goes_to_anyone_who_is_not_exempt(self, talk, thread):
@@ -132,6 +147,13 @@ class TestAnEdit:
         chat.turns(1, event_id="theirs", reply={"event_id": "ours"})
         chat.turns(300, event_id="theirs", edited=True, reply={"event_id": "ours", "edited": True})
         assert chat.told == [("blind", None)]
+
+    def test_before_the_answer_does_not_hide_a_redelivery(self, talk):
+        chat = talk()
+        for _ in range(3):
+            assert chat.says(event_id="e") and chat.says(event_id="e", edited=True)
+            chat.answer()
+        assert chat.says(event_id="e").reason == "runaway_redelivery"
 
     def test_spends_no_budget_is_no_redelivery_and_may_be_answered_again(self, talk):
         chat = talk({"maxEventsPerWindow": 2}, maxTurns=15)

@@ -266,6 +266,15 @@ class TestSuspect:
         assert (chat.decision.reason, chat.decision.cooldown_until_ms) == ("suspect", None)
         assert len(chat.notices) == 1
 
+    def test_the_parts_of_one_answer_are_followed_only_once(self, talk):
+        chat = talk()
+        chat.turns(1, make=person, event_id="asked")
+        chat.says(person, thread_id="aside")
+        for _ in range(60):
+            chat.answer(reply_to="asked", thread_id=None)
+            chat.says(person, thread_id="aside")
+        assert chat.told == []
+
     def test_one_pause_clears_it(self, talk):
         chat = talk(suspects="enforce")
         for _ in range(3):
