@@ -329,9 +329,10 @@ class TestRuns:
         self.burst(gateway, room, ["bot"] * 6, mode)
         settles(gateway)
         runs, cost = usage(gateway, room)
-        assert runs == gateway.model.calls
-        if mode != "interrupt":  # a call that is cut short reports no usage
-            assert cost == round(gateway.model.calls * COST_OF_A_CALL, 6)
+        if mode == "interrupt":  # a run that is cut short reports no usage, and may not reach the model
+            assert gateway.model.calls <= runs <= 6 and cost >= COST_OF_A_CALL
+        else:
+            assert (runs, cost) == (gateway.model.calls, round(gateway.model.calls * COST_OF_A_CALL, 6))
 
     def test_a_bot_that_keeps_one_run_going_is_counted_before_that_run_ends(self, gateway):
         gateway.answers(slack(gateway, "owner", "C1BUSY", "/queue steer"))
