@@ -1,7 +1,7 @@
 """Ten million messages over pairs that come and go, some answered, on a clock that runs for 50 days.
 
-Run it as `scripts/bench soak [EVENTS]`. Memory and file size should level off: pairs after a day, and the
-history after 30.
+Run it as `scripts/bench soak [EVENTS]`. Memory, file size and time should level off: pairs after a day, and
+the history after 30.
 """
 
 import logging
@@ -21,8 +21,9 @@ ACTIVE, EVENTS_A_PAIR = 1000, 25
 
 
 def main(path, events):
-    pick, now, worst = random.Random(0), 1_780_000_000.0, 0.0
-    print("| Events | Day | Files, MB | Peak memory, MB | Slowest decision, ms |\n|---|---|---|---|---|")
+    pick, now, spent, worst = random.Random(0), 1_780_000_000.0, 0.0, 0.0
+    print("| Events | Day | Files, MB | Peak memory, MB | Mean decision, us | Slowest, ms |")
+    print("|---|---|---|---|---|---|")
     with mock.patch("time.time", lambda: now), Guard(path) as guard:
         for number in range(1, events + 1):
             now += DAYS * 86400 / events
@@ -36,7 +37,8 @@ def main(path, events):
             facts = PairFacts(channel="slack", text="hello", **ids)
             start = time.perf_counter()
             is_answered = guard.check(facts) and number % 250 == 0
-            worst = max(worst, time.perf_counter() - start)
+            took = time.perf_counter() - start
+            spent, worst = spent + took, max(worst, took)
             if is_answered:
                 guard.check(
                     replace(facts, sender_id="us", event_id=None, reply_to=number, text="hello to you")
@@ -45,8 +47,9 @@ def main(path, events):
                 size = sum(file.stat().st_size for file in path.parent.iterdir()) / 1e6
                 memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
                 day = number * DAYS // events
-                print(f"| {number:,} | {day} | {size:.1f} | {memory:.0f} | {worst * 1e3:.0f} |", flush=True)
-                worst = 0.0
+                times = f"{spent / (events // STEPS) * 1e6:.0f} | {worst * 1e3:.0f}"
+                print(f"| {number:,} | {day} | {size:.1f} | {memory:.0f} | {times} |", flush=True)
+                spent = worst = 0.0
 
 
 if __name__ == "__main__":
