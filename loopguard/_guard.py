@@ -180,10 +180,12 @@ class Guard(Database):
             if not commit:
                 return outcome.decision, [], None
             decision, told = outcome.decision, outcome.notices
+            # Asked with every message, and not in the upkeep, whose timing a restart would change.
+            if summaries := notices.summarise(db, now, self._notice_options()):
+                told = told + summaries
+                decision = replace(decision, notice=told[0].notice)
             if is_upkeep_due := self._take_upkeep_turn(now):
                 housekeeping.sweep(db, now)
-                told = told + notices.summarise(db, now, self._notice_options())
-                decision = replace(decision, notice=told[0].notice) if told else decision
             if self.on_notice and (told or is_upkeep_due):
                 return decision, told, self._dispatcher.claim(db, told, with_abandoned=is_upkeep_due)
             return decision, told, None

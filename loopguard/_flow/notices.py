@@ -100,8 +100,8 @@ def summarise(
     db: WriteConnection, now: int, options: NoticeOptions, at_once: bool = False
 ) -> list[StoredNotice]:
     """Turn the grouped notices into one for each channel, once the oldest has waited long enough."""
-    oldest = outbox.unsent(db, "grouped", most=1)
-    if not oldest or not (at_once or now - oldest[0].made_ms >= SUMMARY_AFTER_MS):
+    since_ms = outbox.grouped_since(db)
+    if since_ms is None or not (at_once or now - since_ms >= SUMMARY_AFTER_MS):
         return []
     by_channel = defaultdict(list)
     for each in outbox.unsent(db, "grouped"):

@@ -45,12 +45,12 @@ def count_since(db: WriteConnection, kind: HistoryKind, since_ms: int, most: int
 
 @compiled
 def _unsent() -> ClauseElement:
-    return select(*_STORED).where(IS_UNSENT, matches(_row.delivery)).order_by(_row.id).limit(param("most"))
+    return select(*_STORED).where(IS_UNSENT, matches(_row.delivery)).order_by(_row.id)
 
 
-def unsent(db: WriteConnection, delivery: Delivery, most: int = -1) -> list[StoredNotice]:
+def unsent(db: WriteConnection, delivery: Delivery) -> list[StoredNotice]:
     """Oldest first."""
-    return _stored(db.execute(_unsent(), {"delivery": delivery, "most": most}).fetchall())
+    return _stored(db.execute(_unsent(), {"delivery": delivery}).fetchall())
 
 
 @compiled
@@ -96,3 +96,14 @@ def waiting_error(connection: Connection) -> str | None:
     query = select(_row.delivery_error).where(IS_UNSENT, _row.delivery_error.is_not(None))
     error: str | None = connection.scalar(query.order_by(_row.id.desc()).limit(1))
     return error
+
+
+@compiled
+def _grouped_since() -> ClauseElement:
+    return select(_row.clock_ms).where(IS_UNSENT, _row.delivery == "grouped").order_by(_row.id).limit(1)
+
+
+def grouped_since(db: WriteConnection) -> int | None:
+    """When the oldest notice that waits for a summary was made; None if there is none."""
+    row = db.execute(_grouped_since()).fetchone()
+    return None if row is None else int(row[0])

@@ -102,7 +102,8 @@ def play(path, seed, disturbed):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 6))))
+# With seed 6, a summary falls due between two rounds of upkeep.
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 7))))
 def test_a_restart_a_prune_or_a_second_process_changes_no_verdict_notice_or_total(seed, db):
     undisturbed = play(db, seed, disturbed=False)
     db.unlink()  # the same path, since notices name it
