@@ -327,6 +327,7 @@ class TestRuns:
     def test_usage_is_the_models_own_count_in_each_queue_mode(self, gateway, mode):
         room = f"C1{mode.upper()}"
         self.burst(gateway, room, ["bot"] * 6, mode)
+        wait_for(lambda: usage(gateway, room)[1])  # until a run has ended, the model may not have been called
         settles(gateway)
         runs, cost = usage(gateway, room)
         if mode == "interrupt":  # a run that is cut short reports no usage, and may not reach the model
